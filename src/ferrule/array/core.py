@@ -1,0 +1,217 @@
+"""The array type."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ferrule.array.dispatch import operation
+from ferrule.array.tracing import Traced, active, check_owner
+from ferrule.dtypes import DType, as_dtype
+from ferrule.engines.base import Box
+from ferrule.engines.devices import CPU, Device, as_device
+from ferrule.errors import ArgumentError, DTypeError, RankError, TracedValueError
+from ferrule.graph import Data, shown
+from ferrule.shapes import Shape
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """The function `name` of the namespace, as a method."""
+
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return getattr(namespace, name).__wrapped__(self, *args, **kwargs)
+
+    return operation(method, name)
+
+
+def _operator(name: str, *, swap: bool = False) -> Callable[..., Any]:
+    def method(self: Array, *other: Any) -> Any:
+        if other and not conversion.is_operand(other[0]):
+            return NotImplemented
+        return operators.operate(name, (*other, self) if swap else (self, *other))
+
+    return operation(method, name)
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    return operation(lambda self, other: operators.update(name, self, other), name)
+
+
+def _forms(name: str) -> tuple[Callable[..., Any], ...]:
+    return _operator(name), _operator(name, swap=True), _in_place(name)
+
+
+def _conversion(convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    return operation(lambda self: self._scalar(convert), convert.__name__)
+
+
+class Array(Box):
+    """An n-dimensional array. Make one with `asarray`.
+
+    Arrays are values: `x += y` changes what `x` holds, and never a slice of it or an earlier result.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    #: NumPy's operators defer to ours, so that `ndarray + array` stays in Ferrule.
+    __array_priority__ = 1000
+
+    def __init__(self, data: Data | Traced) -> None:
+        if type(data) is not np.ndarray and type(data) is not Traced:
+            raise ArgumentError("an Array isn't made by calling the class", fix="use fr.asarray")
+        self._data = data
+
+    @property
+    def _shape(self) -> Shape:
+        data = self._data
+        return data.node.shape if type(data) is Traced else data.shape
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Integers, or in a graph `Size`s for the axes that are symbolic."""
+        data = self._data
+        return (
+            tuple(size.public(dim, data.trace) for dim in self._shape) if type(data) is Traced else data.shape
+        )
+
+    @property
+    def dtype(self) -> DType:
+        data = self._data
+        return data.node.dtype if type(data) is Traced else as_dtype(data.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    @operation
+    def to_device(self, device: str, /, *, stream: None = None) -> Array:
+        as_device(device)
+        return self
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return sys.modules["ferrule"]
+
+    def _concrete(self, purpose: str, fix: str) -> Data:
+        """The data, for Python to look at."""
+        data: Data | Traced = self._data
+        if not isinstance(data, Traced):
+            if active.get() is None:
+                return data
+            # A captured array is an input: a value read now would go stale when the array changes.
+            fix = "read the value before the function, and capture that"
+        elif data.trace is not None:
+            check_owner(data.trace, "an array")
+        kind = f"a {self.dtype} array of shape {shown(self._shape)}"
+        raise TracedValueError(
+            f"{purpose} needs the value of {kind}, which only exists when the program runs", fix=fix
+        )
+
+    def _scalar(self, convert: Callable[[Any], Any]) -> Any:
+        fix = "choose with fr.where" if convert is bool else "keep it as an array, with fr functions"
+        data = self._concrete(f"{convert.__name__}()", f"{fix}; or if it is an argument, name it in static=")
+        if data.size != 1:
+            fix = "reduce it with fr.any or fr.all" if convert is bool else "index or reduce it first"
+            raise RankError(
+                f"an array of shape {shown(data.shape)} isn't one value",
+                expected=0,
+                actual=data.ndim,
+                fix=fix,
+            )
+        try:
+            return convert(data.item())
+        except TypeError as error:
+            raise DTypeError(
+                str(error), dtypes=(self.dtype,), fix="convert it with fr.astype or fr.real"
+            ) from None
+
+    __bool__, __int__, __float__, __complex__ = map(_conversion, (bool, int, float, complex))
+    __index__ = _conversion(operator.index)
+
+    @operation
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._scalar({"b": bool, "f": float, "c": complex}.get(self.dtype.kind, int))
+
+    @operation
+    def tolist(self) -> Any:
+        return self._concrete("tolist()", "return the array, and convert it outside").tolist()
+
+    @operation
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        """Unless it is copied, the result shares the data and is read-only."""
+        shared = self._concrete("NumPy", "use the fr function in place of NumPy's").view()
+        shared.flags.writeable = False
+        return np.asarray(shared, dtype, copy=copy)
+
+    @operation
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise ArgumentError("an array with no axes has no length", fix="use .size, or .item()")
+        return operator.index(self.shape[0])
+
+    @operation
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        if type(self._data) is Traced:
+            return f"Array<{self._data.node.type}>"
+        return f"Array({np.array2string(self._data, separator=', ', prefix='Array(')}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return conversion.asarray, (self._concrete("copying", "use the array itself: it is a value"),)
+
+    def __copy__(self) -> Array:
+        return conversion.asarray(self, copy=True)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    __getitem__ = operation(lambda self, key: indexing.getitem(self, key), "getitem")
+    _permute = _method("permute_dims")
+    T = property(operation(lambda self: self._permute(range(self.ndim)[::-1]), "T"))
+    mT = property(_method("matrix_transpose"))
+    real, imag = property(_method("real")), property(_method("imag"))
+    astype = _method("astype")
+
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("abs"), _operator("bitwise_invert")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __add__, __radd__, __iadd__ = _forms("add")
+    __sub__, __rsub__, __isub__ = _forms("subtract")
+    __mul__, __rmul__, __imul__ = _forms("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _forms("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms("floor_divide")
+    __mod__, __rmod__, __imod__ = _forms("remainder")
+    __pow__, __rpow__, __ipow__ = _forms("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _forms("matmul")
+    __lshift__, __rlshift__, __ilshift__ = _forms("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _forms("bitwise_right_shift")
+    __xor__, __rxor__, __ixor__ = _forms("bitwise_xor")
+    __and__, __rand__, __iand__ = _forms("bitwise_and")
+    __or__, __ror__, __ior__ = _forms("bitwise_or")
+
+
+# The modules behind the methods need the class.
+from ferrule.array import conversion, indexing, namespace, operators, size  # noqa: E402

@@ -1,0 +1,94 @@
+"""Making arrays, and changing their dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule.array.conversion import as_array, dtype_of, is_weak, stretch
+from ferrule.array.core import Array
+from ferrule.array.dispatch import apply, operation
+from ferrule.array.size import Size, as_dim, as_int, as_shape
+from ferrule.dtypes import DType, as_dtype, float64
+from ferrule.dtypes.promotion import promote
+from ferrule.engines.devices import as_device
+from ferrule.errors import ArgumentError
+from ferrule.graph import elementwise, sources
+from ferrule.shapes import ceildiv, maximum
+
+
+@operation
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array with `fill_value` everywhere."""
+    as_device(device)
+    value = as_array(fill_value, None if dtype is None else as_dtype(dtype))
+    return apply(elementwise.copy, stretch(value, as_shape(shape)))
+
+
+@operation
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of zeros, by default `float64`."""
+    return full(shape, 0, float64 if dtype is None else dtype, device=device)
+
+
+@operation
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of ones, by default `float64`."""
+    return full(shape, 1, float64 if dtype is None else dtype, device=device)
+
+
+@operation
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of `fill_value` with the shape of `x`, and by default its dtype."""
+    x = as_array(x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+
+
+@operation
+def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of zeros with the shape of `x`, and by default its dtype."""
+    return full_like(x, 0, dtype, device=device)
+
+
+@operation
+def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of ones with the shape of `x`, and by default its dtype."""
+    return full_like(x, 1, dtype, device=device)
+
+
+@operation
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
+    """The values from `start` up to but not including `stop`, at intervals of `step`."""
+    as_device(device)
+    start, stop = (0, start) if stop is None else (start, stop)
+    dtype = None if dtype is None else as_dtype(dtype)
+    if step == 0:
+        raise ArgumentError("the step is zero", fix="use a step that moves towards the stop")
+    bounds = (start, stop, step)
+    if Size not in map(type, bounds) or not all(isinstance(x, int | np.integer) for x in bounds):
+        numbers = [x if type(x) is int else np.asarray(x).item() for x in bounds]
+        return as_array(np.arange(*numbers, dtype=dtype and dtype.numpy))
+    stride = as_int(step, "the step")
+    span = (as_dim(stop) - as_dim(start)) * (1 if stride > 0 else -1)
+    return as_array(apply(sources.iota, size=ceildiv(maximum(span, 0), abs(stride))) * stride + start, dtype)
+
+
+@operation
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    """`x` converted to `dtype`. Floats become integers by truncation, and saturate; NaN gives 0."""
+    as_device(device)
+    result = as_array(as_array(x), as_dtype(dtype))
+    return apply(elementwise.copy, result) if copy and result is x else result
+
+
+@operation
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that arrays, dtypes and Python numbers have in common."""
+    if not arrays_and_dtypes:
+        raise ArgumentError("there is nothing to promote", fix="pass at least one array or dtype")
+    weak = [x for x in arrays_and_dtypes if is_weak(x)]
+    strong = [
+        getattr(x, "dtype", x) if not isinstance(x, type) else x for x in arrays_and_dtypes if not is_weak(x)
+    ]
+    return promote(tuple(map(as_dtype, strong)), tuple(map(dtype_of, weak)))

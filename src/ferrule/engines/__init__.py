@@ -1,0 +1,1 @@
+"""Engines emit, load and launch plans, and own their memory."""

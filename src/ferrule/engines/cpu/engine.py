@@ -1,0 +1,99 @@
+"""Compiling, caching and loading programs for the CPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite
+
+from ferrule.engines.base import Box, Engine, Executable, trap_error
+from ferrule.engines.cache import DiskCache
+from ferrule.engines.cpu import host
+from ferrule.engines.cpu.kernel import emit_kernel
+from ferrule.engines.cpu.runtime import Runtime, abi, blas, cpython, entry, memory
+from ferrule.engines.cpu.target import compile_object, host_target, link
+from ferrule.engines.llvm.text import Module
+from ferrule.errors import OutOfMemoryError, Phase, UnsupportedError, UnsupportedOperation
+from ferrule.graph import Graph
+from ferrule.ir.verify import Verified
+from ferrule.options import Options
+from ferrule.schedule import Plan, cpu, schedule
+
+
+class CpuEngine(Engine):
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.target = host_target(options.cpu)
+        self.runtime = Runtime(self.target, options, DiskCache(options))
+
+    def plan(self, graph: Graph) -> Plan:
+        return schedule(graph, functools.partial(cpu.lower, machine=self.target.machine))
+
+    def emit(self, graph: Graph, language: str) -> list[str]:
+        if language != "llvm":
+            raise UnsupportedError(
+                f"a program for the CPU has no {language!r} text",
+                fix='use emit("llvm")',
+                reason=UnsupportedOperation("emit"),
+            )
+        return [self._text({kernel: name}) for kernel, name in _names(self.plan(graph)).items()]
+
+    def load(self, graph: Graph, cache: DiskCache) -> CpuExecutable:
+        key = cache.key(graph.fingerprint(), self.target, llvmlite.__version__)
+        cached = cache.get(key)
+        objects = cached or cache.put(key, self._compile(self.plan(graph)))
+        library = link(objects, self.runtime.services, [host.NAME])
+        return CpuExecutable(graph, library, self.runtime, from_disk=cached is not None)
+
+    def memory_stats(self) -> dict[str, int]:
+        words = self.runtime.words(memory.STATE)
+        fields = {"bytes": memory.KEPT, "limit": memory.LIMIT, "hits": memory.REUSED, "misses": memory.FRESH}
+        return {name: words[field] for name, field in fields.items()}
+
+    def release_memory(self) -> None:
+        self.runtime.trim()
+
+    def _text(self, kernels: dict[Verified, str]) -> str:
+        module = Module()
+        for kernel, name in kernels.items():
+            emit_kernel(module, name, kernel, self.target)
+        return str(module)
+
+    def _compile(self, plan: Plan) -> list[bytes]:
+        names, module = _names(plan), Module()
+        host.emit_host(module, plan, names)
+        # The host function is long and straight. Optimizing it would take long and gain nanoseconds.
+        return [
+            compile_object(self._text(names), self.target),
+            compile_object(str(module), self.target, optimize=False),
+        ]
+
+
+def _names(plan: Plan) -> dict[Verified, str]:
+    return {verified: f"{verified.kernel.name}{i}" for i, verified in enumerate(plan.kernels)}
+
+
+class CpuExecutable(Executable):
+    def __init__(self, graph: Graph, library: Any, runtime: Runtime, *, from_disk: bool) -> None:
+        self.graph = graph
+        self.from_disk = from_disk
+        self._library = library
+        self._runtime = runtime
+
+    def entry(
+        self, box: type[Box], fixed: Sequence[object] = (), *, bare: bool = False
+    ) -> Callable[..., Any]:
+        on_fault = self._on_fault
+        table = entry.table(self.graph, self._library[host.NAME], fixed, on_fault, box, bare=bare)
+        return cpython.builtin(self._runtime.entry, (table, on_fault, box, *fixed))
+
+    def _on_fault(self, code: int, first: int, second: int, effect: int) -> None:
+        if code == abi.TRAPPED:
+            raise trap_error(self.graph.effects[effect], first, second)
+        if code == abi.OUT_OF_MEMORY:
+            raise OutOfMemoryError(
+                f"can't allocate {first:,} bytes", phase=Phase.EXECUTION, fix="use smaller arrays"
+            )
+        blas.load(self._runtime.words(blas.STATE))

@@ -1,0 +1,81 @@
+"""A `Gemm` step as a task for the thread pool: each group is one tile of one product, and one BLAS call."""
+
+from __future__ import annotations
+
+from ferrule.dtypes.promotion import real_part
+from ferrule.engines.cpu.runtime import abi, blas
+from ferrule.engines.llvm.operations import literal
+from ferrule.engines.llvm.sizes import Sizes
+from ferrule.engines.llvm.text import Function, Module, Value
+from ferrule.schedule.access import extent
+from ferrule.schedule.plan import Gemm
+from ferrule.shapes import Dim, Symbol, ceildiv, key_of, maximum, minimum, product, symbols_of
+
+
+def _tile(side: Dim) -> Dim:
+    """About a quarter of a side, so that middling products are shared too. Threads have no say in it."""
+    return 16 * maximum(minimum(ceildiv(side, 64), 32), 4)
+
+
+def _counts(gemm: Gemm) -> list[Dim]:
+    return [*map(extent, gemm.batch), *(ceildiv(side, _tile(side)) for side in gemm.sizes[:2])]
+
+
+def groups(gemm: Gemm) -> Dim:
+    return product(_counts(gemm))
+
+
+def scalars(gemm: Gemm) -> list[Symbol]:
+    """The sizes that follow the buffers in the task's words."""
+    dims = [*_counts(gemm), *gemm.sizes, *(dim for matrix in gemm.matrices for dim in matrix[1:])]
+    return sorted(symbols_of(dims).difference(gemm.batch), key=key_of)
+
+
+def emit_gemm(module: Module, name: str, gemm: Gemm) -> None:
+    fn = module.function(name, "void", abi.TASK, "internal")
+    words, first, end = fn.args
+    known = {symbol: words[i] for i, symbol in enumerate(scalars(gemm), 1 + len(gemm.matrices))}
+    counts = list(map(Sizes(fn, known).__getitem__, _counts(gemm)))
+    with fn.range(first, end) as group:
+        coordinates: list[Value] = []
+        for count in reversed(counts):
+            coordinates.insert(0, group.urem(count))
+            group = group.udiv(count)
+        *batch, down, across = coordinates
+        _call(fn, gemm, Sizes(fn, known | dict(zip(gemm.batch, batch, strict=True))), down, across)
+
+
+def _call(fn: Function, gemm: Gemm, sizes: Sizes, down: Value, across: Value) -> None:
+    rows, columns, depth = gemm.sizes
+    row, column, zero = down * sizes[_tile(rows)], across * sizes[_tile(columns)], fn.constant(0)
+    m, n = (sizes[_tile(side)].min(sizes[side] - start) for side, start in ((rows, row), (columns, column)))
+
+    def by_reference(*values: Value) -> Value:
+        address = fn.stack(values[0].type, len(values))
+        for i, value in enumerate(values):
+            address.at(i, value.type).store(value)
+        return address
+
+    def integer(value: Value) -> Value:
+        return by_reference(value.convert("trunc", "i32"))
+
+    def number(value: float) -> Value:
+        return by_reference(*(literal(fn, part, real_part(gemm.dtype)) for part in (value, 0.0)))
+
+    def operand(position: int, i: Value, j: Value) -> tuple[Value, Value, Value]:
+        _, offset, row_stride, column_stride = gemm.matrices[position]
+        start = sizes[offset] + i * sizes[row_stride] + j * sizes[column_stride]
+        flag, leading = ("N", row_stride) if column_stride == 1 else ("T", column_stride)
+        address = fn.args[0].pointer(1 + position).at(start * gemm.dtype.itemsize, "i8")
+        return by_reference(fn.constant(ord(flag), "i8")), address, integer(sizes[leading])
+
+    # BLAS reads by columns, and so sees every matrix transposed: ask it for right' left' = out'.
+    (left_flag, *left), (right_flag, *right), (_, *out) = (
+        operand(0, row, zero),
+        operand(1, zero, column),
+        operand(2, row, column),
+    )
+    fn.module.declare(blas.STATE, f"@{blas.STATE} = external global i64")
+    routine = fn.symbol(blas.STATE).pointer(blas.GEMM[gemm.dtype])
+    shape = integer(n), integer(m), integer(sizes[depth])
+    fn.call("void", routine, right_flag, left_flag, *shape, number(1.0), *right, *left, number(0.0), *out)

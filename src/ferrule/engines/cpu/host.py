@@ -1,0 +1,190 @@
+"""A whole plan as one native function: guards, allocations, launches and library calls."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ferrule.engines.cpu import gemm
+from ferrule.engines.cpu.runtime import abi
+from ferrule.engines.llvm.sizes import Sizes
+from ferrule.engines.llvm.text import Module, Value
+from ferrule.ir.verify import Verified
+from ferrule.schedule import cost
+from ferrule.schedule.memory import byte_count
+from ferrule.schedule.plan import Allocate, Choice, Gemm, Launch, Plan, Step, leaves
+from ferrule.shapes import Dim, Symbol
+from ferrule.shapes.guards import Comparison
+
+NAME = "ferrule_program"
+_STACK_BYTES = 16 << 10
+
+
+def emit_host(module: Module, plan: Plan, kernels: Mapping[Verified, str]) -> None:
+    _Host(module, plan, kernels).define()
+
+
+class _Host:
+    def __init__(self, module: Module, plan: Plan, kernels: Mapping[Verified, str]) -> None:
+        self.module = module
+        self.plan = plan
+        self.kernels = kernels
+        self.fn = fn = module.function(NAME, "void", abi.PROGRAM)
+        self.status, _, self.inputs, self.results = fn.args
+        self.slots = plan.slots
+        self.slot_count = max(self.slots.values(), default=-1) + 1
+        self.blocks = fn.stack("ptr", self.slot_count)
+        self.on_stack = self.stack_slots()
+        widest = max((len(self.buffers_of(s)) + len(self.dims_of(s)) for s in leaves(plan.steps)), default=0)
+        self.words = fn.stack("i64", 1 + widest)
+        self.sizes: Sizes
+        self.mismatch, self.failed = fn.label(), fn.label()
+
+    def stack_slots(self) -> dict[int, Value]:
+        """Small temporaries of known size need no allocation."""
+        needs: dict[int, float] = defaultdict(int)
+        for buffer, slot in self.slots.items():
+            size = byte_count(self.plan.buffers[buffer])
+            needs[slot] = max(
+                needs[slot], size if isinstance(size, int) and slot >= len(self.plan.outputs) else math.inf
+            )
+        placed, room = {}, _STACK_BYTES
+        for slot, need in sorted(needs.items(), key=lambda item: item[1]):
+            if need + abi.ALIGNMENT <= room:
+                placed[slot] = self.fn.stack("i8", int(need), abi.ALIGNMENT)
+                room -= int(need) + abi.ALIGNMENT
+        return placed
+
+    def define(self) -> None:
+        fn, outputs = self.fn, len(self.plan.outputs)
+        with fn.range(0, self.slot_count) as slot:
+            self.blocks[slot] = 0
+        self.words[0] = self.status
+        self.check_guards()
+        for step in self.plan.steps:
+            self.evaluate([dim for leaf in leaves([step]) for dim in self.dims_of(leaf)])
+            self.step(step)
+        self.give_results()
+        self.release_from(outputs)
+        fn.start(self.mismatch)
+        self.status[0] = abi.MISMATCH
+        fn.start(self.failed)
+        self.release_from(0)
+
+    def release_from(self, first: int) -> None:
+        with self.fn.range(first, self.slot_count) as slot:
+            abi.release(self.fn, self.blocks.pointer(slot))
+        self.fn.ret()
+
+    def check_guards(self) -> None:
+        """The entry has checked the fixed sizes, and passes the others in order."""
+        graph, given = self.plan.graph, self.fn.args[1]
+        declared: list[Dim | None] = []
+        for node in graph.inputs:
+            declared += [size for size in node.attrs["shape"] if not isinstance(size, int)]
+            declared += [node.attrs.get("symbol")] * (node.attrs.get("number") in (bool, int))
+        values = [(size, given[i]) for i, size in enumerate(declared) if size is not None]
+        symbols = {size: value for size, value in reversed(values) if isinstance(size, Symbol)}
+        self.sizes = Sizes(self.fn, symbols)
+        for symbol, value in symbols.items():
+            if symbol.interval[1] < 1 << 63:
+                self.require(value <= int(symbol.interval[1]))
+        for size, value in values:
+            if self.sizes[size] is not value:
+                self.require(self.sizes[size].eq(value))
+        for guard in graph.guards:
+            self.require(self.all_hold(guard.comparisons()))
+
+    def all_hold(self, comparisons: Sequence[Comparison]) -> Value:
+        result = self.fn.constant(1, "i1")
+        for comparison in comparisons:
+            result &= self.sizes.holds(comparison)
+        return result
+
+    def require(self, condition: Value) -> None:
+        fault = self.sizes.take_fault()
+        self.fn.jump_if(~condition if fault is None else ~condition | fault, self.mismatch)
+
+    def evaluate(self, dims: Sequence[Dim]) -> None:
+        for dim in dims:
+            self.sizes[dim]
+        if (fault := self.sizes.take_fault()) is not None:
+            self.fn.jump_if(fault, self.mismatch)
+
+    def dims_of(self, step: Launch | Gemm | Allocate) -> Sequence[Dim]:
+        if isinstance(step, Launch):
+            return (*step.scalars, step.groups, step.work)
+        if isinstance(step, Gemm):
+            return (*gemm.scalars(step), gemm.groups(step))
+        return (byte_count(self.plan.buffers[step.buffer]),)
+
+    def buffers_of(self, step: Launch | Gemm | Allocate) -> Sequence[int]:
+        if isinstance(step, Gemm):
+            return [matrix.buffer for matrix in step.matrices]
+        return step.buffers if isinstance(step, Launch) else ()
+
+    def address(self, buffer: int) -> Value:
+        if buffer not in self.slots:
+            return self.inputs.pointer(buffer)
+        return self.on_stack.get(self.slots[buffer]) or self.blocks.pointer(self.slots[buffer])
+
+    def step(self, step: Step) -> None:
+        fn = self.fn
+        match step:
+            case Allocate(buffer, slot) if slot not in self.on_stack:
+                size = self.sizes[byte_count(self.plan.buffers[buffer])]
+                fn.jump_if(
+                    fn.call("i64", "ferrule_reserve", self.status, self.blocks.at(slot), size).ne(abi.OK),
+                    self.failed,
+                )
+            case Choice(conditions, then, otherwise):
+                taken = self.all_hold([(a, "<=", b) for a, b in conditions])
+                fn.branch(taken, lambda: self.step(then), lambda: self.step(otherwise))
+            case Launch():
+                self.launch(step)
+            case Gemm():
+                name = f"gemm{len(self.module.functions)}"
+                gemm.emit_gemm(self.module, name, step)
+                self.fill_words(step, gemm.scalars(step))
+                fn.jump_if(fn.call("i64", "ferrule_blas_enter", self.status).ne(abi.OK), self.failed)
+                fn.call(
+                    "void", "ferrule_parallel", fn.symbol(name), self.words, self.sizes[gemm.groups(step)]
+                )
+                fn.call("void", "ferrule_blas_leave")
+
+    def fill_words(self, step: Launch | Gemm, scalars: Sequence[Dim]) -> None:
+        values = [*map(self.address, self.buffers_of(step)), *map(self.sizes.__getitem__, scalars)]
+        for position, value in enumerate(values, 1):
+            self.words[position] = value
+
+    def launch(self, step: Launch) -> None:
+        fn, name, groups = self.fn, self.kernels[step.kernel], self.sizes[step.groups]
+        self.fill_words(step, step.scalars)
+        self.module.declare(name, f"declare void @{name}({', '.join(abi.TASK)})")
+
+        def here() -> None:
+            fn.call("void", name, self.words, 0, groups)
+
+        def in_parallel() -> None:
+            fn.call("void", "ferrule_parallel", fn.symbol(name), self.words, groups)
+
+        if isinstance(step.work, int):
+            (here if step.work < 2 * cost.GRAIN else in_parallel)()
+        else:
+            fn.branch(self.sizes[step.work] < 2 * cost.GRAIN, here, in_parallel)
+        if step.effect is not None:
+            self.status[abi.EFFECT] = step.effect
+        if step.effect is not None or step.kernel.kernel.parameters != step.kernel.kernel.buffers:
+            fn.jump_if(self.status[0].ne(abi.OK), self.failed)
+
+    def give_results(self) -> None:
+        shapes = [self.plan.buffers[buffer].shape for buffer in self.plan.outputs]
+        self.evaluate([size for shape in shapes for size in shape])
+        words = (
+            w
+            for b, shape in zip(self.plan.outputs, shapes, strict=True)
+            for w in (self.address(b), *map(self.sizes.__getitem__, shape))
+        )
+        for position, word in enumerate(words):
+            self.results[position] = word

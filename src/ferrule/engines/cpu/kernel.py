@@ -1,0 +1,80 @@
+"""A verified kernel as a task for the thread pool: `void task(words, first_group, end_group)`.
+
+The words are the call's status record, then the buffers, then the scalars.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ferrule.engines.cpu.access import Memory
+from ferrule.engines.cpu.lanes import Lanes, Ramp, as_vector, first_active
+from ferrule.engines.cpu.runtime import abi
+from ferrule.engines.cpu.statements import Emitter
+from ferrule.engines.cpu.target import Target
+from ferrule.engines.llvm.operations import stored_type, type_of
+from ferrule.engines.llvm.text import Function, Module, Value
+from ferrule.errors import InternalError
+from ferrule.ir import nodes as ir
+from ferrule.ir.verify import Verified
+
+#: Larger shared buffers come from the pool, since a caller's thread may have a small stack.
+_STACK_BYTES = 16 << 10
+
+
+def emit_kernel(module: Module, name: str, verified: Verified, target: Target) -> None:
+    if not isinstance(verified, Verified):
+        raise InternalError("an engine takes only a verified kernel", fix="wrap the kernel in Verified")
+    kernel, lanes = verified.kernel, math.prod(verified.kernel.workgroup)
+    fn = module.function(name, "void", abi.TASK)
+    words, first, end = fn.args
+    status = words.pointer(0)
+    emitter = Emitter(fn, lanes, kernel.body, verified.varying)
+    for position, scalar in enumerate(kernel.scalars, 1 + len(kernel.parameters)):
+        emitter.declare(scalar, words.at(position).load(type_of(scalar.dtype)))
+    bases = {buffer.name: words.pointer(position) for position, buffer in enumerate(kernel.parameters, 1)}
+    pooled = _allocate_shared(emitter, kernel, bases)
+    emitter.memory = {b.name: Memory(fn, bases[b.name], b.dtype, lanes, target) for b in kernel.buffers}
+    emitter.trap = lambda a, b: abi.fail(fn, status, abi.TRAPPED, a, b)
+    finished = fn.label()
+    for block, size in pooled:
+        with fn.when(block.eq(0)):
+            abi.fail(fn, status, abi.OUT_OF_MEMORY, size, 0)
+            fn.jump(finished)
+    with fn.range(first, end) as group:
+        emitter.ids = lambda id_: _id(fn, id_, group, kernel.workgroup)
+        emitter.block(kernel.body)
+    fn.start(finished)
+    for block, _ in pooled:
+        abi.release(fn, block)
+
+
+def _allocate_shared(
+    emitter: Emitter, kernel: ir.Kernel, bases: dict[str, Value]
+) -> list[tuple[Value, Value]]:
+    """Add the shared buffers to `bases`. Gives those that came from the pool, with their sizes."""
+    fn, pooled, on_stack = emitter.fn, [], 0
+    for buffer in kernel.buffers:
+        if (
+            isinstance(buffer.count, ir.Const)
+            and on_stack + buffer.count.value * buffer.dtype.itemsize <= _STACK_BYTES
+        ):
+            on_stack += buffer.count.value * buffer.dtype.itemsize
+            bases[buffer.name] = fn.stack(stored_type(buffer.dtype), buffer.count.value, abi.ALIGNMENT)
+        elif buffer.count is not None:
+            size = first_active(emitter.index(buffer.count), None) * buffer.dtype.itemsize
+            bases[buffer.name] = abi.acquire(fn, size)
+            pooled.append((bases[buffer.name], size))
+    return pooled
+
+
+def _id(fn: Function, id_: ir.Id, group: Value, workgroup: tuple[int, ...]) -> Lanes:
+    if id_.kind == "group":
+        return group if id_.axis == 0 else fn.constant(0)
+    lanes, sizes = math.prod(workgroup), (*workgroup, 1, 1)
+    if sizes[id_.axis] == 1:
+        return fn.constant(0)
+    lane = Ramp(fn.constant(0), 1)
+    if sizes[id_.axis] == lanes:
+        return lane
+    return as_vector(lane, lanes).udiv(math.prod(sizes[: id_.axis])).urem(sizes[id_.axis])

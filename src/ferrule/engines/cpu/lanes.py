@@ -1,0 +1,95 @@
+"""How a value of the kernel IR looks across the lanes, and which lanes are running."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ferrule.engines.llvm.text import Function, Value, lanes_of, vector
+
+
+class Ramp(NamedTuple):
+    """`base + lane * stride` in `int64`. Knowing this turns gathers into plain loads."""
+
+    base: Value
+    stride: Value | int
+
+
+#: A scalar `Value` is the same in all lanes.
+Lanes = Value | Ramp
+
+
+class Mask(NamedTuple):
+    """The running lanes, of which there is always at least one. If they are the first few, `length` says how many."""
+
+    bits: Value
+    length: Value | None = None
+
+
+def is_uniform(value: Lanes) -> bool:
+    return isinstance(value, Value) and lanes_of(value.type) is None
+
+
+def lane_numbers(fn: Function, lanes: int, stride: int = 1) -> Value:
+    return Value(fn, vector("i64", lanes), f"<{', '.join(f'i64 {lane * stride}' for lane in range(lanes))}>")
+
+
+def as_vector(value: Lanes, lanes: int) -> Value:
+    if isinstance(value, Value):
+        return value.fn.splat(value, lanes) if is_uniform(value) else value
+    fn = value.base.fn
+    if isinstance(value.stride, int):
+        return fn.splat(value.base, lanes) + lane_numbers(fn, lanes, value.stride)
+    return fn.splat(value.base, lanes) + fn.splat(value.stride, lanes) * lane_numbers(fn, lanes)
+
+
+def prefix_mask(count: Value, lanes: int) -> Mask:
+    """The first `count` lanes, for a count from 1 to `lanes`."""
+    fn = count.fn
+    narrow = lane_numbers(fn, lanes).convert("trunc", "i32")
+    return Mask(narrow < fn.splat(count.convert("trunc", "i32"), lanes), count)
+
+
+def _as_integer(bits: Value) -> Value:
+    integer = f"i{lanes_of(bits.type)}"
+    return bits.fn.emit(integer, f"bitcast {bits} to {integer}")
+
+
+def any_lane(bits: Value) -> Value:
+    return _as_integer(bits).ne(0)
+
+
+def first_active(value: Lanes, mask: Mask | None) -> Value:
+    """What the first running lane holds."""
+    if isinstance(value, Value) and is_uniform(value):
+        return value
+    if mask is None or mask.length is not None:
+        return value.base if isinstance(value, Ramp) else value.fn.extract(value, 0)
+    fn = mask.bits.fn
+    lane = fn.intrinsic("cttz", _as_integer(mask.bits), fn.constant(1, "i1")).convert("zext", "i64")
+    return value.base + lane * value.stride if isinstance(value, Ramp) else fn.extract(value, lane)
+
+
+def ramp_operation(name: str, a: Lanes, b: Lanes) -> Lanes | None:
+    """The sum, difference or product of ramps and uniform values, if that is a ramp or uniform too."""
+    if name not in ("add", "subtract", "multiply") or not all(
+        isinstance(x, Ramp) or is_uniform(x) for x in (a, b)
+    ):
+        return None
+    (a_base, a_stride), (b_base, b_stride) = (x if isinstance(x, Ramp) else (x, 0) for x in (a, b))
+    if name == "multiply":
+        if isinstance(a, Ramp) and isinstance(b, Ramp):
+            return None
+        stride, factor = (a_stride, b_base) if isinstance(a, Ramp) else (b_stride, a_base)
+        known = isinstance(stride, int) and factor.ref[0] != "%"
+        return _ramp(a_base * b_base, stride * int(factor.ref) if known else factor * stride)
+    if not (isinstance(a_stride, int) and isinstance(b_stride, int)):
+        a_stride = a_base.fn.value(a_stride)
+    if name == "add":
+        return _ramp(a_base + b_base, a_stride + b_stride)  # type: ignore[operator]
+    return _ramp(a_base - b_base, a_stride - b_stride)  # type: ignore[operator]
+
+
+def _ramp(base: Value, stride: Value | int) -> Lanes:
+    if isinstance(stride, int) and abs(stride) >= 1 << 48:
+        stride = base.fn.constant(stride % (1 << 64))  # let it wrap as the hardware does
+    return base if isinstance(stride, int) and stride == 0 else Ramp(base, stride)

@@ -1,0 +1,223 @@
+"""Kernel IR statements as SIMD code: each invocation is a lane, and divergence is a mask."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+
+from ferrule.dtypes import DType, int64
+from ferrule.engines.cpu.access import Memory
+from ferrule.engines.cpu.lanes import (
+    Lanes,
+    Mask,
+    Ramp,
+    any_lane,
+    as_vector,
+    first_active,
+    is_uniform,
+    prefix_mask,
+    ramp_operation,
+)
+from ferrule.engines.llvm.operations import literal, native, type_of
+from ferrule.engines.llvm.text import Function, Value, Variable, lanes_of, like
+from ferrule.errors import UnsupportedError, UnsupportedOperation
+from ferrule.ir import nodes as ir
+from ferrule.ir.math import library_function
+from ferrule.ir.verify.uniformity import varying_variables
+
+#: A library function is written out in place while its copies total at most this many statements.
+_INLINE_BUDGET = 160
+
+
+class Emitter:
+    """Emits one body. With `lanes` of None there are no vectors at all: every value is a scalar."""
+
+    def __init__(self, fn: Function, lanes: int | None, body: ir.Block, varying: Set[str]) -> None:
+        self.fn = fn
+        self.lanes = lanes or 1
+        self.varying = varying if lanes else frozenset()
+        statements = list(ir.walk(body))
+        self.assigned = {statement.var.name for statement in statements if isinstance(statement, ir.Assign)}
+        self.calls = Counter(e.name for s in statements for e in ir.subexpressions(s) if isinstance(e, ir.Op))
+        self.values: dict[str, Lanes | Variable] = {}
+        self.mask: Mask | None = None
+        # What only a kernel has; the caller supplies it.
+        self.memory: Mapping[str, Memory] = {}
+        self.ids: Callable[[ir.Id], Lanes]
+        self.trap: Callable[[Value, Value], object]
+
+    def block(self, block: ir.Block) -> None:
+        for statement in block:
+            self.statement(statement)
+
+    def statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Let(var, value):
+                self.declare(var, self.expression(value))
+            case ir.Assign(var, value):
+                self.assign(var, self.expression(value))
+            case ir.LoadRun(names, buffer, index):
+                values = self.memory[buffer].load(self.index(index), len(names), self.mask)
+                for var, loaded in zip(names, values, strict=True):
+                    self.declare(var, loaded)
+            case ir.Store(buffer, index, stored):
+                self.memory[buffer].store(self.index(index), [*map(self.expression, stored)], self.mask)
+            case ir.Prefetch(buffer, index):
+                address = self.memory[buffer].address(first_active(self.index(index), self.mask))
+                # For reading, into the second-level cache, as data.
+                self.fn.call(
+                    "void", "llvm.prefetch.p0", address, *(self.fn.constant(k, "i32") for k in (0, 2, 1))
+                )
+            case ir.If():
+                self.branch(statement)
+            case ir.For():
+                self.loop(statement)
+            case ir.Trap(reported):
+                self.trap(*(first_active(self.expression(value), self.mask) for value in reported))
+            case ir.Barrier():
+                pass  # the lanes already move together
+
+    def declare(self, var: ir.Var, value: Lanes) -> None:
+        if var.name in self.assigned:
+            varies = var.name in self.varying
+            self.values[var.name] = Variable(self.vector(value) if varies else first_active(value, self.mask))
+        else:
+            self.values[var.name] = value
+
+    def assign(self, var: ir.Var, value: Lanes) -> None:
+        variable = self.values[var.name]
+        assert isinstance(variable, Variable)
+        if lanes_of(variable.type) is None:
+            variable.set(first_active(value, self.mask))
+        else:
+            new = self.vector(value)
+            variable.set(self.mask.bits.select(new, variable.get()) if self.mask else new)
+
+    @contextlib.contextmanager
+    def masked(self, mask: Mask) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
+
+    def narrowed(self, bits: Value) -> Value:
+        return bits & self.mask.bits if self.mask else bits
+
+    def branch(self, statement: ir.If) -> None:
+        condition = self.expression(statement.condition)
+        assert isinstance(condition, Value)
+        if is_uniform(condition):
+            return self.fn.branch(
+                condition, lambda: self.block(statement.then), lambda: self.block(statement.otherwise)
+            )
+        for taken, block in ((condition, statement.then), (~condition, statement.otherwise)):
+            if block:
+                with self.fn.when(any_lane(bits := self.narrowed(taken))), self.masked(Mask(bits)):
+                    self.block(block)
+
+    def loop(self, loop: ir.For) -> None:
+        start, stop, step = map(self.expression, ir.expressions(loop))
+        if isinstance(stop, Value) and isinstance(step, Value) and is_uniform(stop) and is_uniform(step):
+            if isinstance(start, Value) and is_uniform(start):
+                with self.fn.range(start, stop, step) as position:
+                    return self.iteration(loop, position)
+            if (
+                isinstance(start, Ramp)
+                and start.stride == 1
+                and step.ref == str(self.lanes)
+                and not self.mask
+            ):
+                return self.loop_over_lanes(loop, start.base, stop)
+        counter = Variable(self.vector(start))
+        with self.fn.forever() as done:
+            position = counter.get()
+            running = self.narrowed(position < self.vector(stop))
+            self.fn.jump_if(~any_lane(running), done)
+            with self.masked(Mask(running)):
+                self.iteration(loop, position)
+            counter.set(running.select(position + self.vector(step), position))
+
+    def loop_over_lanes(self, loop: ir.For, start: Value, stop: Value) -> None:
+        """Consecutive iterations in consecutive lanes: full steps with no mask, then one masked tail."""
+        left_over = (stop - start).max(0) & self.lanes - 1
+        with self.fn.range(start, stop - left_over, self.lanes) as base:
+            self.iteration(loop, Ramp(base, 1))
+        with self.fn.when(left_over > 0), self.masked(prefix_mask(left_over, self.lanes)):
+            self.iteration(loop, Ramp(stop - left_over, 1))
+
+    def iteration(self, loop: ir.For, position: Lanes) -> None:
+        self.values[loop.var.name] = position
+        self.block(loop.body)
+
+    def vector(self, value: Lanes) -> Value:
+        return as_vector(value, self.lanes)
+
+    def index(self, expr: ir.Expr) -> Lanes:
+        return self.expression(expr if expr.dtype is int64 else ir.Op("cast", (expr,), int64))
+
+    def expression(self, expr: ir.Expr) -> Lanes:
+        match expr:
+            case ir.Var(name):
+                value = self.values[name]
+                return value.get() if isinstance(value, Variable) else value
+            case ir.Const(number, dtype):
+                return literal(self.fn, number, dtype)
+            case ir.Op(name, args, dtype):
+                return self.operation(name, [*map(self.expression, args)], args[0].dtype, dtype)
+            case ir.Load(buffer, index):
+                return self.memory[buffer].load(self.index(index), 1, self.mask)[0]
+            case ir.Id():
+                return self.ids(expr)
+            case ir.SubgroupReduce(combine, operand, dtype):
+                return self.across_lanes(combine, self.vector(self.expression(operand)), dtype)
+
+    def across_lanes(self, combine: str, data: Value, dtype: DType) -> Value:
+        emit = native(combine, dtype, dtype)
+        assert emit is not None
+        while half := (lanes_of(data.type) or 1) // 2:
+            data = emit(*(self.fn.shuffle(data, None, range(start, start + half)) for start in (0, half)))
+        return self.fn.extract(data, 0)
+
+    def operation(self, name: str, args: Sequence[Lanes], operand: DType, result: DType) -> Lanes:
+        if (
+            any(isinstance(arg, Ramp) for arg in args)
+            and len(args) == 2
+            and (ramp := ramp_operation(name, *args))
+        ):
+            return ramp
+        uniform = all(map(is_uniform, args))
+        values = [first_active(arg, None) if uniform else self.vector(arg) for arg in args]
+        if emit := native(name, operand, result):
+            return emit(*values)
+        function = library_function(name, operand)
+        if function is None:
+            raise UnsupportedError(
+                f"the CPU engine has no {name} for {operand}", reason=UnsupportedOperation(name)
+            )
+        if self.calls[name] == 1 or self.calls[name] * _length(function) <= _INLINE_BUDGET:
+            return _expand(self.fn, function, values)
+        return _call(self.fn, function, values)
+
+
+def _length(function: ir.Function) -> int:
+    return sum(1 for _ in ir.walk(function.body))
+
+
+def _expand(fn: Function, function: ir.Function, args: Sequence[Value]) -> Value:
+    """A function can't fail, so it runs with no mask, and idle lanes compute something harmless."""
+    lanes = lanes_of(args[0].type)
+    emitter = Emitter(fn, lanes, function.body, varying_variables(function))
+    for parameter, arg in zip(function.parameters, args, strict=True):
+        emitter.declare(parameter, arg)
+    emitter.block(function.body)
+    result = emitter.expression(function.result)
+    return emitter.vector(result) if lanes else first_active(result, None)
+
+
+def _call(fn: Function, function: ir.Function, args: Sequence[Value]) -> Value:
+    name = f"{function.name}.x{lanes_of(args[0].type) or 'scalar'}"
+    result = like(args[0].type, type_of(function.result.dtype))
+    if name not in fn.module.functions:
+        callee = fn.module.function(name, result, [arg.type for arg in args], "internal fastcc", "noinline")
+        callee.ret(_expand(callee, function, callee.args))
+    return fn.call(result, name, *args, convention="fastcc")

@@ -1,0 +1,78 @@
+"""Running a plan through the kernel interpreter. It is slow, and tells a scheduler's fault from an emitter's."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ferrule.dtypes.promotion import real_part
+from ferrule.engines.base import trap_error
+from ferrule.graph import Data
+from ferrule.ir.interpreter import interpret
+from ferrule.schedule.access import extent
+from ferrule.schedule.plan import Allocate, Choice, Gemm, Launch, Plan, Step
+from ferrule.shapes import Values, evaluate
+
+
+def run_plan(plan: Plan, inputs: Sequence[Data], sizes: Values) -> list[Data]:
+    """The outputs, for inputs that pass the plan's guards and the sizes that they give."""
+    run = _Run(plan, inputs, sizes)
+    for step in plan.steps:
+        run.step(step)
+    shapes = (tuple(evaluate(size, sizes) for size in plan.buffers[buffer].shape) for buffer in plan.outputs)
+    return [run.arrays[buffer].reshape(shape) for buffer, shape in zip(plan.outputs, shapes, strict=True)]
+
+
+class _Run:
+    def __init__(self, plan: Plan, inputs: Sequence[Data], sizes: Values) -> None:
+        self.plan = plan
+        self.sizes = sizes
+        self.arrays = {i: np.ravel(data) for i, data in enumerate(inputs)}
+        self.tenants: dict[int, int] = {}
+
+    def step(self, step: Step) -> None:
+        match step:
+            case Allocate(buffer, slot):
+                # The slot's last buffer is gone, so a memory plan that still needs it fails loudly.
+                self.arrays.pop(self.tenants.get(slot, -1), None)
+                self.tenants[slot] = buffer
+                shape, dtype = self.plan.buffers[buffer]
+                self.arrays[buffer] = np.full(
+                    [evaluate(size, self.sizes) for size in shape], 77, dtype.numpy
+                ).ravel()
+            case Choice(conditions, then, otherwise):
+                holds = all(evaluate(a, self.sizes) <= evaluate(b, self.sizes) for a, b in conditions)
+                self.step(then if holds else otherwise)
+            case Launch():
+                self.launch(step)
+            case Gemm():
+                self.gemm(step)
+
+    def launch(self, step: Launch) -> None:
+        buffers = [self.arrays[b].view(real_part(self.plan.buffers[b].dtype).numpy) for b in step.buffers]
+        scalars = [evaluate(scalar, self.sizes) for scalar in step.scalars]
+        trap = interpret(step.kernel, buffers, scalars, evaluate(step.groups, self.sizes))
+        if trap is not None:
+            assert step.effect is not None
+            raise trap_error(self.plan.graph.effects[step.effect], *trap)
+
+    def gemm(self, step: Gemm) -> None:
+        rows, columns, depth = (evaluate(size, self.sizes) for size in step.sizes)
+        for batch in itertools.product(*(range(evaluate(extent(loop), self.sizes)) for loop in step.batch)):
+            values = {**self.sizes, **dict(zip(step.batch, batch, strict=True))}
+            places = []
+            for matrix, (height, width) in zip(
+                step.matrices, [(rows, depth), (depth, columns), (rows, columns)], strict=True
+            ):
+                offset, down, across = (evaluate(dim, values) for dim in matrix[1:])
+                places.append(
+                    (
+                        self.arrays[matrix.buffer],
+                        offset + down * np.arange(height)[:, None] + across * np.arange(width),
+                    )
+                )
+            (left, at_left), (right, at_right), (out, at_out) = places
+            with np.errstate(all="ignore"):
+                out[at_out] = left[at_left] @ right[at_right]

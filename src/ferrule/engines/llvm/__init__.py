@@ -1,0 +1,1 @@
+"""What every engine that goes through LLVM shares: writing its text, and the scalar operations."""

@@ -1,0 +1,183 @@
+"""One class for each fault. Each also inherits the built-in that NumPy would raise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors.base import Error, ErrorKind, Phase
+
+
+class ValidationError(Error):
+    """The request is wrong, whatever the state of the machine."""
+
+    kind = ErrorKind.VALIDATION
+
+
+class ShapeError(ValidationError, ValueError):
+    shapes: tuple[tuple[Any, ...], ...] = ()
+
+
+class RankError(ValidationError, ValueError):
+    expected: Any
+    actual: int
+
+
+class DTypeError(ValidationError, TypeError):
+    dtypes: tuple[Any, ...] = ()
+
+
+class AxisError(ValidationError, np.exceptions.AxisError):
+    axis: int
+    ndim: int
+
+    def __init__(self, message: str, **fields: Any) -> None:
+        # NumPy's class has slots for these and a constructor of its own, which would take over.
+        Exception.__init__(self, message)
+        for name, value in {"message": message, **fields}.items():
+            setattr(self, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        cls, args, state = super().__reduce__()
+        return cls, args, {**state, "axis": self.axis, "ndim": self.ndim}
+
+
+class IndexingError(ValidationError, IndexError):
+    """An index expression that can't be used, such as one with too many indices."""
+
+
+class OutOfRangeError(IndexingError):
+    index: int
+    size: int
+
+
+class ArgumentError(ValidationError, ValueError, TypeError):
+    """An argument of the wrong type or with an unusable value."""
+
+
+class NumberOverflowError(ValidationError, OverflowError):
+    """A Python integer that the dtype it meets can't hold."""
+
+    value: int
+    dtype: Any
+
+
+class TracedValueError(ValidationError, TypeError):
+    """Python asked for a value that only exists when the program runs."""
+
+
+class ConstraintError(ShapeError):
+    """A relation between two sizes fails. The values are None if it fails for all sizes."""
+
+    family: str
+    instruction: str
+    relation: str
+    left: str
+    right: str
+    left_value: int | None
+    right_value: int | None
+
+
+class SizeError(ValidationError, ValueError):
+    """A size expression has no usable value."""
+
+    expression: str
+
+
+class MissingSizeError(SizeError):
+    name: str
+
+
+class UnknownParameterError(MissingSizeError, ArgumentError):
+    """A declaration names an input that the function doesn't have."""
+
+
+class SizeOverflowError(SizeError, OverflowError):
+    pass
+
+
+class NegativeSizeError(SizeError):
+    value: int
+
+
+class SizeDivisionError(SizeError, ZeroDivisionError):
+    pass
+
+
+class BindingError(Error):
+    """The values given to a program don't match its inputs."""
+
+    kind = ErrorKind.VALIDATION
+    phase: Phase | None = Phase.EXECUTION
+    name: str | None = None
+    expected: Any = None
+    actual: Any = None
+
+
+class MissingInputError(BindingError, ValueError):
+    kind = ErrorKind.RUNTIME_STATE
+
+
+class UnboundPlaceholderError(BindingError, ValueError):
+    kind = ErrorKind.RUNTIME_STATE
+
+
+class DuplicateBindingError(BindingError, ValueError):
+    kind = ErrorKind.RUNTIME_STATE
+
+
+class NotAPlaceholderError(BindingError, ValueError, TypeError):
+    kind = ErrorKind.RUNTIME_STATE
+
+
+class InputCountError(BindingError, ValueError, TypeError):
+    pass
+
+
+class InputDTypeError(BindingError, TypeError):
+    pass
+
+
+class InputShapeError(BindingError, ValueError):
+    pass
+
+
+class InputRankError(BindingError, ValueError):
+    pass
+
+
+class InputBoundError(BindingError, ValueError):
+    pass
+
+
+class UnsupportedError(Error, NotImplementedError):
+    kind = ErrorKind.UNSUPPORTED
+
+
+class RuntimeStateError(Error, RuntimeError):
+    """The request is sound, but the process or the machine can't serve it now."""
+
+    kind = ErrorKind.RUNTIME_STATE
+
+
+class EscapedTracerError(RuntimeStateError):
+    """An array from inside a traced function was used after the trace had ended."""
+
+
+class NoDeviceError(RuntimeStateError, ValueError):
+    device: str
+
+
+class OutOfMemoryError(RuntimeStateError, MemoryError):
+    pass
+
+
+class FileError(ValidationError, ValueError, OSError):
+    """A file that can't be read as what it claims to be."""
+
+    path: str
+
+
+class InternalError(Error, RuntimeError):
+    """A fault in Ferrule itself."""

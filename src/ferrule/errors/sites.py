@@ -1,0 +1,83 @@
+"""Pointing errors at the user's line rather than at Ferrule's own frames."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import Any, ParamSpec, TypeVar
+
+from ferrule.errors.base import Error, ErrorKind, Phase, Site
+from ferrule.errors.classes import OutOfMemoryError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def user_site() -> Site:
+    """The innermost line outside Ferrule, with the public operation that it called."""
+    frame, entry = sys._getframe(), None
+    while _is_ours(frame) and frame.f_back is not None:
+        if frame.f_code is _BOUNDARY:
+            entry = frame
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno, entry.f_locals["op"] if entry else None)
+
+
+def point_at_user(error: Error, phase: Phase | None = None) -> None:
+    """Fill in where `error` arose, and drop Ferrule's frames from its traceback.
+
+    Call it in an `except` block and follow it with a bare `raise`, which adds no frame.
+    """
+    error.site = error.site or user_site()
+    error.op = error.op or error.site.op
+    error.phase = error.phase or phase
+    if error.kind is ErrorKind.INTERNAL:
+        return  # here our frames are the evidence
+    kept = []
+    entry = error.__traceback__
+    while entry is not None:
+        if not _is_ours(entry.tb_frame):
+            kept.append(entry)
+        entry = entry.tb_next
+    for old in reversed(kept):
+        entry = TracebackType(entry, old.tb_frame, old.tb_lasti, old.tb_lineno)
+    error.__traceback__ = entry
+
+
+def public(
+    fn: Callable[P, R], op: str | None = None, phase_of: Callable[[Any], Phase | None] = lambda args: None
+) -> Callable[P, R]:
+    """Mark `fn` as the public operation `op`: errors that leave it name it and end at its caller."""
+    op = op or fn.__name__
+
+    @functools.wraps(fn)
+    def boundary(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            try:
+                return fn(*args, **kwargs)
+            except MemoryError as cause:
+                if isinstance(cause, Error):
+                    raise
+                raise OutOfMemoryError(str(cause), op=op, fix="use smaller arrays") from None
+        except Error as error:
+            point_at_user(error, phase_of(args))
+            raise
+
+    return boundary
+
+
+def public_in(phase: Phase, op: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`public`, for an operation whose errors belong to one phase unless they say otherwise."""
+    return lambda fn: public(fn, op, lambda args: phase)
+
+
+_BOUNDARY = public(user_site).__code__

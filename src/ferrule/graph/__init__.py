@@ -1,0 +1,22 @@
+"""The immutable graph. Each primitive is defined once, with its shape rule and its NumPy reference."""
+
+from ferrule.graph import elementwise, indexing, reductions, sources, views
+from ferrule.graph.graph import Graph
+from ferrule.graph.node import PRIMITIVES, ArrayType, Data, Node, Primitive, Rules, reachable, shown
+
+__all__ = [
+    "PRIMITIVES",
+    "ArrayType",
+    "Data",
+    "Graph",
+    "Node",
+    "Primitive",
+    "Rules",
+    "elementwise",
+    "indexing",
+    "reachable",
+    "reductions",
+    "shown",
+    "sources",
+    "views",
+]

@@ -1,0 +1,83 @@
+"""Primitives that combine many elements into one: reductions and the matrix product."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ferrule.dtypes import DType
+from ferrule.dtypes.promotion import integer_range
+from ferrule.graph import elementwise
+from ferrule.graph.node import ArrayType, Data, Primitive, Rules, Typed, shown
+from ferrule.shapes import Guard
+
+#: Below this many terms, adding in order is as accurate as NumPy's pairwise blocks.
+_SHORT_SUM = 128
+
+
+class Reduction(Primitive):
+    """Combine along sorted `axes`, which the result lacks."""
+
+    def __init__(self, name: str, combine: elementwise.Elementwise, ufunc: np.ufunc) -> None:
+        super().__init__(name)
+        self.combine = combine
+        self.ufunc = ufunc
+
+    def identity(self, dtype: DType) -> Any:
+        """The value that changes nothing when it is combined."""
+        if self.ufunc.identity is not None:
+            return self.ufunc.identity
+        low, high = (-math.inf, math.inf) if dtype.kind == "f" else integer_range(dtype)
+        return low if self.ufunc is np.maximum else high
+
+    def infer(self, rules: Rules, x: Typed, *, axes: tuple[int, ...]) -> ArrayType:
+        rules.kind(x.dtype, self.combine.kinds)
+        for axis in axes if self.ufunc.identity is None else ():
+            why = f"axis {axis} of {shown(x.shape)} must not be empty"
+            rules.require(Guard(0, "<", x.shape[axis], why, "handle the empty case before reducing"))
+        return ArrayType(tuple(size for axis, size in enumerate(x.shape) if axis not in axes), x.dtype)
+
+    def reference(self, x: Data, *, axes: tuple[int, ...]) -> Data:
+        return np.asarray(self.ufunc.reduce(x, axis=axes, dtype=x.dtype))
+
+
+class Sum(Reduction):
+    def reference(self, x: Data, *, axes: tuple[int, ...]) -> Data:
+        count = math.prod(x.shape[axis] for axis in axes)
+        if x.dtype.kind not in "fc" or count <= _SHORT_SUM:
+            return super().reference(x, axes=axes)
+        # NumPy adds pairwise only along the axis that is contiguous in memory; elsewhere it drifts.
+        wide = np.result_type(x.dtype, np.float64)
+        if wide != x.dtype:
+            return np.asarray(np.sum(x, axis=axes, dtype=wide), x.dtype)
+        rows = np.ascontiguousarray(np.moveaxis(x, axes, range(-len(axes), 0)))
+        return np.asarray(rows.reshape(*rows.shape[: -len(axes)], count).sum(axis=-1))
+
+
+class Matmul(Primitive):
+    """`(..., m, k) @ (..., k, n)`, with the same leading axes on both sides."""
+
+    def infer(self, rules: Rules, a: Typed, b: Typed) -> ArrayType:
+        rules.same(
+            a.shape[-1],
+            b.shape[-2],
+            lambda: (
+                f"in {shown(a.shape)} @ {shown(b.shape)}, the columns on the left must match the rows on the right"
+            ),
+            "transpose an operand with .mT, or correct its size",
+        )
+        return ArrayType((*a.shape[:-1], b.shape[-1]), a.dtype)
+
+    def reference(self, a: Data, b: Data) -> Data:
+        return np.asarray(a @ b)
+
+
+sum_ = Sum("sum", elementwise.add, np.add)
+prod = Reduction("prod", elementwise.multiply, np.multiply)
+max_ = Reduction("max", elementwise.maximum, np.maximum)
+min_ = Reduction("min", elementwise.minimum, np.minimum)
+any_ = Reduction("any", elementwise.or_, np.logical_or)
+all_ = Reduction("all", elementwise.and_, np.logical_and)
+matmul = Matmul("matmul")

@@ -1,0 +1,103 @@
+"""Primitives with no operands: inputs, constants, and arrays made from sizes."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from ferrule.dtypes import DType, as_dtype, int64
+from ferrule.dtypes.promotion import integer_range
+from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules
+from ferrule.shapes import Dim, Guard, Shape, Symbol
+
+
+class Input(Primitive):
+    """A value given at each call. With `number`, it is a Python number of that type rather than an array.
+
+    A Python `int` also gives its value to `symbol`, so that sizes can depend on it.
+    """
+
+    def infer(
+        self,
+        rules: Rules,
+        *,
+        name: str,
+        shape: Shape,
+        dtype: DType,
+        number: type | None = None,
+        symbol: Symbol | None = None,
+    ) -> ArrayType:
+        return ArrayType(shape, dtype)
+
+
+class Literal:
+    """Constant data, compared by its bytes: `0.0` is not `-0.0`, and a NaN is itself."""
+
+    def __init__(self, data: Any, dtype: DType | None = None) -> None:
+        with np.errstate(over="ignore"):
+            self.data: Data = np.array(data, dtype=(dtype or as_dtype(data.dtype)).numpy, order="C")
+        self.data.flags.writeable = False
+
+    @functools.cached_property
+    def key(self) -> str:
+        data = self.data
+        content = (
+            hashlib.sha256(data.reshape(-1).view(np.uint8).data).hexdigest()
+            if data.ndim
+            else data.tobytes().hex()
+        )
+        return f"{data.dtype.str}{data.shape}{content}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"<{self.data.size} values>" if self.data.ndim else str(self.data)
+
+
+class Constant(Primitive):
+    def infer(self, rules: Rules, *, value: Literal) -> ArrayType:
+        return ArrayType(value.data.shape, as_dtype(value.data.dtype))
+
+    def reference(self, *, value: Literal) -> Data:
+        return value.data
+
+
+class Iota(Primitive):
+    """The integers from 0 up to `size`."""
+
+    def infer(self, rules: Rules, *, size: Dim) -> ArrayType:
+        return ArrayType(rules.sizes((size,)), int64)
+
+    def reference(self, *, size: int) -> Data:
+        return np.arange(size, dtype=np.int64)
+
+
+class SizeValue(Primitive):
+    """A size as an `int64` scalar, whose value `fits` (the dtype that it is about to become) must hold."""
+
+    def infer(self, rules: Rules, *, size: Dim, fits: DType = int64) -> ArrayType:
+        rules.defined(size)
+        if integer_range(fits) != integer_range(int64):
+            rules.require(Guard(size, "fits", dtype=fits))
+        return ArrayType((), int64)
+
+    def reference(self, *, size: int, fits: DType = int64) -> Data:
+        return np.asarray(size, dtype=np.int64)
+
+
+input_ = Input("input")
+constant = Constant("constant")
+iota = Iota("iota")
+size_value = SizeValue("size_value")
+
+
+def scalar_of(node: Node) -> Data | None:
+    """The value of a constant scalar."""
+    return node.attrs["value"].data if node.primitive is constant and not node.shape else None

@@ -1,0 +1,1 @@
+"""The kernel IR, with its builder, verifier, reference interpreter and math library."""

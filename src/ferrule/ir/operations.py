@@ -1,0 +1,69 @@
+"""The scalar operations of kernels: the graph's elementwise primitives on real dtypes, and a few more."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ferrule.dtypes import DType, bool_
+from ferrule.errors import DTypeError
+from ferrule.graph import PRIMITIVES, Data, Rules, elementwise
+from ferrule.graph.elementwise import Elementwise
+
+#: Their result's dtype is stated, not inferred.
+CONVERSIONS = ("cast", "bitcast")
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    if not exact:
+        return a * b + c  # which has the right sign of zero
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def _fma(a: Data, b: Data, c: Data) -> Data:
+    if a.dtype == np.float64:
+        return np.asarray(np.frompyfunc(_exact_fma, 3, 1)(a, b, c), np.float64)
+    # The product is exact in float64. Rounding the sum to odd keeps the second rounding from erring.
+    product = a.astype(np.float64) * b
+    rounded = product + c
+    part = rounded - product
+    lost = (product - (rounded - part)) + (c - part)
+    inexact = np.isfinite(rounded) & (lost != 0) & (rounded.view(np.int64) & 1 == 0)
+    return np.where(inexact, np.nextafter(rounded, np.copysign(np.inf, lost)), rounded).astype(a.dtype)
+
+
+fma = Elementwise("fma", _fma, 3, "f")
+
+OPERATIONS = {name: op for name, op in PRIMITIVES.items() if isinstance(op, Elementwise)}
+
+
+@functools.cache
+def result_dtype(name: str, dtypes: tuple[DType, ...]) -> DType:
+    return OPERATIONS[name].result_dtype(Rules(name), dtypes)
+
+
+def check_conversion(name: str, source: DType, target: DType) -> None:
+    if name == "bitcast" and (source.bits != target.bits or bool_ in (source, target)):
+        raise DTypeError(f"{source} and {target} don't have the same bits", dtypes=(source, target))
+
+
+def reference(name: str, dtype: DType) -> Callable[..., Any]:
+    """The operation on NumPy arrays, given the dtype of its result."""
+    if name == "cast":
+        return functools.partial(elementwise.cast.reference, dtype=dtype)
+    if name == "bitcast":
+        return lambda x: x.view(dtype.numpy)
+    return OPERATIONS[name].reference

@@ -1,0 +1,50 @@
+"""Every setting, in one immutable object read from the environment."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferrule.errors import ArgumentError
+
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    cache_dir: Path
+    #: Bytes of compiled programs kept on disk.
+    cache_limit: int
+    #: Bytes of freed buffers kept for reuse.
+    pool_limit: int
+    #: An LLVM processor name to compile for in place of the host's, such as `x86-64-v2`.
+    cpu: str | None
+
+    @classmethod
+    def from_environment(cls) -> Options:
+        import platformdirs
+
+        return cls(
+            threads=_threads(),
+            cache_dir=Path(os.environ.get("FERRULE_CACHE_DIR") or platformdirs.user_cache_dir("ferrule")),
+            cache_limit=_whole_number("FERRULE_CACHE_MB", 256) << 20,
+            pool_limit=_whole_number("FERRULE_POOL_MB", 512) << 20,
+            cpu=os.environ.get("FERRULE_CPU") or None,
+        )
+
+
+def _threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # OpenMP's variable is a list, outermost level first. It isn't ours, so a strange value is no error.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    default = min(cores, int(openmp) or cores) if openmp.isdecimal() else cores
+    return min(_whole_number("FERRULE_THREADS", 0) or default, MAX_THREADS)
+
+
+def _whole_number(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip()
+    if text and not text.isdecimal():
+        raise ArgumentError(f"{name} is {text!r}", fix=f"set {name} to a whole number, or unset it")
+    return int(text) if text else default

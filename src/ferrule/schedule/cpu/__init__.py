@@ -1,0 +1,39 @@
+"""Schedules for the CPU, where a workgroup is one SIMD value and threads share out the workgroups."""
+
+from __future__ import annotations
+
+from ferrule.schedule.cpu.loops import lower_loops
+from ferrule.schedule.cpu.machine import Machine
+from ferrule.schedule.cpu.matmul import lower_matmul
+from ferrule.schedule.plan import Choice, Work
+from ferrule.schedule.product import find_product, library_call
+from ferrule.schedule.terms import Nest
+from ferrule.shapes import product, proves_at_most
+
+__all__ = ["Machine", "lower"]
+
+#: BLAS takes a plain real product once every side is this long, and a complex one of this many terms.
+_LARGE_SIDE = 512
+_COMPLEX_TERMS = 512
+
+
+def lower(nest: Nest, machine: Machine) -> Work:
+    matmul = find_product(nest)
+    if matmul is None:
+        return lower_loops(nest, machine)
+    real = matmul.left.data.parts == 1
+
+    def generated() -> Work:
+        return lower_matmul(nest, matmul, machine) if real else lower_loops(nest, machine)
+
+    call = library_call(nest, matmul)
+    if call is None:
+        return generated()
+    gemm, accepted = call
+    large = (
+        [(_LARGE_SIDE, size) for size in matmul.sizes] if real else [(_COMPLEX_TERMS, product(matmul.sizes))]
+    )
+    conditions = tuple((a, b) for a, b in (*large, *accepted) if not proves_at_most(a, b))
+    if any(proves_at_most(b + 1, a) for a, b in conditions):
+        return generated()
+    return Choice(conditions, gemm, generated()) if conditions else gemm

@@ -1,0 +1,81 @@
+"""Choosing, on each path through a loop tree, the one loop whose iterations become SIMD lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ferrule.dtypes import float32
+from ferrule.schedule import cost
+from ferrule.schedule.access import extent
+from ferrule.schedule.cpu.machine import Machine
+from ferrule.schedule.looptree import Item, Loop, Recall, term_cost
+from ferrule.schedule.normalize import stride
+from ferrule.schedule.terms import Nest, Output, Term
+from ferrule.shapes import Dim, Symbol, estimate
+
+#: Two registers for each value hide latency, until a body this long hides it by itself and would spill.
+_LONG_BODY = 250
+#: Combining the lanes of a reduction into one value.
+_ACROSS_LANES = 12
+_LOOP_ENTRY = 4
+
+
+def choose_lanes(nest: Nest, tree: Sequence[Item], machine: Machine) -> tuple[int, set[Loop]]:
+    """The size of the workgroup, and the loops that it spreads over."""
+    terms = nest.terms()
+    native = min(machine.lanes(dtype) for dtype in (float32, *(term.dtype for term in terms)))
+    width = native * (1 if sum(map(term_cost, terms)) > _LONG_BODY else 2)
+    _, chosen = _Chooser(native).best(tree)
+    longest = max((estimate(extent(loop.var)) for loop in chosen), default=1)
+    return min(width, 1 << max(longest - 1, 0).bit_length()), chosen
+
+
+class _Chooser:
+    def __init__(self, native: int) -> None:
+        self.native = native
+
+    def best(self, items: Sequence[Item]) -> tuple[float, set[Loop]]:
+        total, chosen = 0.0, set()
+        for item in items:
+            spent, loops = self.best_for(item) if isinstance(item, Loop) else (self.cost([item], None), set())
+            total += spent
+            chosen |= loops
+        return total, chosen
+
+    def best_for(self, loop: Loop) -> tuple[float, set[Loop]]:
+        trips = estimate(extent(loop.var))
+        body, inner = self.best(loop.items)
+        serial = _LOOP_ENTRY + trips * (body + 1)
+        if any(len(reduction.args) > 1 for reduction in loop.reductions):
+            return serial, inner
+        spread = _LOOP_ENTRY + math.ceil(trips / self.native) * (self.cost(loop.items, loop.var) + 1)
+        spread += _ACROSS_LANES * len(loop.reductions)
+        return (spread, {loop}) if spread < serial else (serial, inner)
+
+    def cost(self, items: Sequence[Item], lane: Symbol | None) -> float:
+        """One pass over `items` by one register of lanes along `lane`."""
+        total = 0.0
+        for item in items:
+            if isinstance(item, Loop):
+                total += _LOOP_ENTRY + estimate(extent(item.var)) * (self.cost(item.items, lane) + 1)
+            elif isinstance(item, Recall):
+                total += cost.LOAD
+            elif isinstance(item, Output):
+                total += len(item.values) * self.access(item.offset, lane, len(item.values))
+            elif item.op == "load":
+                total += self.load(item, lane)
+            else:
+                total += term_cost(item)
+        return total
+
+    def load(self, term: Term, lane: Symbol | None) -> float:
+        looked_up = any(lane in arg.loops for arg in term.args)
+        return cost.LOAD * self.native if looked_up else self.access(term.data.offset, lane, term.data.parts)
+
+    def access(self, offset: Dim, lane: Symbol | None, parts: int) -> float:
+        step = 0 if lane is None else stride(offset, lane)
+        if step in (0, 1, -1, parts):
+            return cost.LOAD
+        near = isinstance(step, int) and abs(step) <= 8
+        return self.native * (0.75 if near else 1.5) * cost.LOAD

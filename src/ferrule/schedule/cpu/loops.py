@@ -1,0 +1,245 @@
+"""The CPU schedule for any nest: tiled outer loops, one loop of lanes on each path, blocked sums."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ferrule.dtypes import float64
+from ferrule.graph import reductions
+from ferrule.ir import nodes as ir
+from ferrule.ir.builder import Value, Variable
+from ferrule.schedule.access import extent
+from ferrule.schedule.complex_math import Complex, multiply
+from ferrule.schedule.cpu.lanes import choose_lanes
+from ferrule.schedule.cpu.machine import Machine
+from ferrule.schedule.cpu.panels import Panels, Span
+from ferrule.schedule.cpu.tiles import choose_tiles, find_transposed, work
+from ferrule.schedule.looptree import Item, Loop, Recall, build_tree
+from ferrule.schedule.normalize import single_loop_reductions, stride
+from ferrule.schedule.plan import Launch
+from ferrule.schedule.terms import Nest, Output, Term
+from ferrule.schedule.writer import KernelWriter
+from ferrule.shapes import (
+    Dim,
+    Symbol,
+    ceildiv,
+    exact_quotient,
+    interval_of,
+    minimum,
+    product,
+    proves_at_most,
+    terms,
+)
+
+#: A lane adds at most this many terms in order. The blocks are then added in `float64`.
+_SUM_BLOCK = 128
+
+
+def lower_loops(nest: Nest, machine: Machine) -> Launch:
+    nest, transposed, side = find_transposed(single_loop_reductions(nest))
+    tree = build_tree(nest)
+    if transposed:
+        lanes = min(machine.lanes(load.dtype) for load in transposed)
+        spread = {loop for loop in _loops(tree) if loop.var == nest.loops[-1]}
+        tiles = choose_tiles(tree, spread, lanes) | dict.fromkeys(nest.loops[-2:], side)
+    else:
+        lanes, spread = choose_lanes(nest, tree, machine)
+        tiles = choose_tiles(tree, spread, lanes)
+    counts = [_tile_count(extent(var), size) for var, size in tiles.items()]
+    kernel = _Kernel(nest, lanes, spread)
+    kernel.cut(tiles, counts)
+    kernel.stage(transposed, side)
+    kernel.items(tree)
+    name = "transpose" if transposed else "reduce" if any(loop.reductions for loop in _loops(tree)) else "map"
+    return kernel.writer.finish(name, product(counts), work(tree))
+
+
+def _tile_count(length: Dim, size: Dim) -> Dim:
+    return minimum(length, 1) if proves_at_most(length, size) else ceildiv(length, size)
+
+
+def _loops(items: Sequence[Item]) -> Iterator[Loop]:
+    for item in items:
+        if isinstance(item, Loop):
+            yield item
+            yield from _loops(item.items)
+
+
+class _Kernel:
+    def __init__(self, nest: Nest, lanes: int, spread: set[Loop]) -> None:
+        self.nest = nest
+        self.writer = KernelWriter(nest, lanes)
+        self.builder = self.writer.builder
+        self.spread = spread
+        #: The open loop that the lanes are spread over.
+        self.lane_loop: Loop | None = None
+        self.tiles: dict[Symbol, Span] = {}
+        self.staged: dict[Term, Panels] = {}
+        self.rows: dict[Term, ir.Buffer] = {}
+
+    def cut(self, tiles: dict[Symbol, Dim], counts: Sequence[Dim]) -> None:
+        dim = self.writer.dim
+        for (var, size), count, at in zip(
+            tiles.items(), counts, self.writer.group_coordinates(counts), strict=True
+        ):
+            if count == 1:
+                self.tiles[var] = Span(var, dim(0), dim(extent(var)))
+            else:
+                start = at * dim(size)
+                self.tiles[var] = Span(var, start, dim(size).min(dim(extent(var)) - start))
+
+    def stage(self, loads: Sequence[Term], side: int) -> None:
+        for load in loads:
+            self.staged[load] = Panels(self.writer, self.writer.shared(load.dtype, side * side), side)
+
+    def items(self, items: Sequence[Item], loop: Loop | None = None) -> None:
+        runs = self.load_runs(items)
+        for item in items:
+            if isinstance(item, Loop):
+                (self.reduce if item.reductions else self.outer)(item)
+            elif isinstance(item, Output):
+                with self.once():
+                    self.writer.store(item)
+            elif isinstance(item, Recall):
+                assert loop is not None
+                self.writer.values[item.term] = self.builder.load(
+                    self.rows[item.term], self.row_position(loop)
+                )
+            elif item in self.staged:
+                row, column = (self.writer.dim(var) - self.tiles[var].start for var in self.nest.loops[-2:])
+                panels = self.staged[item]
+                self.writer.values[item] = self.builder.load(panels.buffer, panels.at(row, column))
+            elif item not in runs:
+                self.writer.compute(item)
+
+    def load_runs(self, items: Sequence[Item]) -> set[Term]:
+        """Load together the neighbours that each lane reads, such as the parts of a complex number."""
+        if self.lane_loop is None:
+            return set()
+        neighbours: dict[tuple[int, Dim], dict[int, Term]] = defaultdict(dict)
+        for term in items:
+            if isinstance(term, Term) and term.op == "load" and not term.args and term not in self.staged:
+                offset = term.data.offset + term.data.part
+                if stride(offset, self.lane_loop.var) not in (0, 1, -1):
+                    shift = terms(offset).get((), 0)
+                    neighbours[term.data.buffer, offset - shift][shift] = term
+        loaded: set[Term] = set()
+        for (buffer, _), shifts in neighbours.items():
+            if len(shifts) > 1 and max(shifts) - min(shifts) + 1 == len(shifts):
+                run = [shifts[shift] for shift in sorted(shifts)]
+                values = self.builder.load_run(
+                    self.writer.buffers[buffer], self.writer.position(run[0]), len(run)
+                )
+                self.writer.values.update(zip(run, values, strict=True))
+                loaded.update(run)
+        return loaded
+
+    def once(self) -> contextlib.AbstractContextManager[None]:
+        """Outside a loop of lanes they all hold the same value, and only one may store it."""
+        if self.lane_loop is None and self.writer.lanes > 1:
+            return self.builder.when(self.writer.lane.eq(0))
+        return contextlib.nullcontext()
+
+    def outer(self, loop: Loop) -> None:
+        if self.staged and loop.var == self.nest.loops[-2]:
+            for load, panels in self.staged.items():
+                panels.fill(load, *(self.tiles[var] for var in self.nest.loops[-2:]))
+        tile = self.tiles.get(loop.var)
+        whole = tile is None or isinstance(tile.start.expr, ir.Const)
+        bounds = (
+            (self.writer.dim(0), self.writer.dim(loop.stop))
+            if whole or not tile
+            else (tile.start, tile.start + tile.length)
+        )
+        with self.iterate(loop, *bounds):
+            pass
+        self.synchronize(loop)
+
+    @contextlib.contextmanager
+    def iterate(self, loop: Loop, start: Value, stop: Value) -> Iterator[None]:
+        """The loop from `start` to `stop`. The caller adds to the end of its body."""
+        writer, spread = self.writer, loop in self.spread
+        # With no partial step to mask, all lanes count together, and the engine emits no tail.
+        even = exact_quotient(loop.stop, writer.lanes) is not None
+        first = start + writer.lane if spread and not even else start
+        with self.builder.loop(first, stop, writer.lanes if spread else 1) as position:
+            outer, self.lane_loop = self.lane_loop, loop if spread else self.lane_loop
+            with writer.bound({loop.var: position + writer.lane if spread and even else position}):
+                self.items(loop.items, loop)
+                for term in loop.kept:
+                    self.keep(term, loop)
+                yield
+            self.lane_loop = outer
+
+    def keep(self, term: Term, loop: Loop) -> None:
+        per_lane = self.lane_loop not in (None, loop)
+        self.rows[term] = self.writer.shared(
+            term.dtype, extent(loop.var) * (self.writer.lanes if per_lane else 1)
+        )
+        with self.once():
+            self.builder.store(self.rows[term], self.row_position(loop), [self.writer.values[term]])
+
+    def row_position(self, loop: Loop) -> Value:
+        position = self.writer.dim(loop.var)
+        return position if self.lane_loop in (None, loop) else position * self.writer.lanes + self.writer.lane
+
+    def synchronize(self, loop: Loop) -> None:
+        """Order a loop's use of a row that the whole workgroup shares against the next loop's."""
+        if self.lane_loop is None and (loop.kept or any(isinstance(item, Recall) for item in loop.items)):
+            self.builder.add(ir.Barrier())
+
+    def reduce(self, loop: Loop) -> None:
+        start, stop = self.writer.dim(0), self.writer.dim(loop.stop)
+        block = _SUM_BLOCK * (self.writer.lanes if loop in self.spread else 1)
+        if interval_of(loop.stop)[1] <= block or not any(map(_is_float_sum, loop.reductions)):
+            results = self.fold(loop, start, stop)
+        else:
+            totals = self.accumulators(loop, wide=True)
+            with self.builder.loop(start, stop, block) as first:
+                parts = self.fold(loop, first, stop.min(first + block))
+                for term, total, part in zip(loop.reductions, totals, parts, strict=True):
+                    _accumulate(term, total, [value.cast(total[0].dtype) for value in part])
+            results = [
+                [value.cast(term.dtype) for value in total]
+                for term, total in zip(loop.reductions, totals, strict=True)
+            ]
+        for term, result in zip(loop.reductions, results, strict=True):
+            self.writer.values[term] = self.builder.let(result[term.data.part].expr)
+        self.synchronize(loop)
+
+    def fold(self, loop: Loop, start: Value, stop: Value) -> Sequence[Sequence[Value]]:
+        """The parts of each of the loop's reductions over one range."""
+        accumulators = self.accumulators(loop, wide=False)
+        with self.iterate(loop, start, stop):
+            for term, parts in zip(loop.reductions, accumulators, strict=True):
+                _accumulate(term, parts, [self.writer.values[arg] for arg in term.args])
+        if loop not in self.spread:
+            return accumulators
+        return [
+            [self.builder.let(ir.SubgroupReduce(term.data.reduction.combine.name, part.expr, part.dtype))]
+            for term, (part,) in zip(loop.reductions, accumulators, strict=True)
+        ]
+
+    def accumulators(self, loop: Loop, *, wide: bool) -> list[list[Variable]]:
+        def start(term: Term) -> list[Variable]:
+            dtype = float64 if wide and _is_float_sum(term) else term.dtype
+            identity = (term.data.reduction.identity(dtype), 0)[: len(term.args)]
+            return [self.builder.variable(self.builder.constant(part, dtype)) for part in identity]
+
+        return [start(term) for term in loop.reductions]
+
+
+def _is_float_sum(term: Term) -> bool:
+    return term.data.reduction is reductions.sum_ and term.dtype.kind == "f"
+
+
+def _accumulate(term: Term, accumulators: Sequence[Variable], values: Sequence[Value]) -> None:
+    if len(values) == 2:
+        results: Sequence[Value] = multiply(Complex[Value](*accumulators), Complex(*values))
+    else:
+        # The running value goes second: a maximum tests its first operand for NaN, off the critical path.
+        results = [values[0].apply(term.data.reduction.combine.name, accumulators[0])]
+    for accumulator, result in zip(accumulators, results, strict=True):
+        accumulator.assign(result)

@@ -1,0 +1,17 @@
+"""What the CPU schedules need to know about a processor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ferrule.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    vector_registers: int
+
+    def lanes(self, dtype: DType) -> int:
+        """How many elements one vector register holds."""
+        return self.vector_bytes // dtype.itemsize

@@ -1,0 +1,67 @@
+"""Copying a block of a strided array into shared memory, laid out so that the lanes read it in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ferrule.ir import nodes as ir
+from ferrule.ir.builder import Value
+from ferrule.schedule.normalize import stride
+from ferrule.schedule.terms import Term
+from ferrule.schedule.writer import KernelWriter
+from ferrule.shapes import Symbol
+
+#: What one lane reads at a time when its own row is contiguous: the width that transposes cheaply.
+_RUN_BYTES = 16
+
+
+class Span(NamedTuple):
+    """`length` values of a loop variable, from `start`."""
+
+    var: Symbol
+    start: Value
+    length: Value
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Columns are cut into panels as wide as the workgroup. Each panel holds `height` rows, one after another.
+
+    A column always belongs to the same lane, so no barrier is needed between writing and reading it.
+    """
+
+    writer: KernelWriter
+    buffer: ir.Buffer
+    height: int
+
+    def at(self, row: Value, column: Value) -> Value:
+        """The position of a row and of this lane's column, both counted within the block."""
+        lane = self.writer.lane
+        return (column - lane) * self.height + lane + row * self.writer.lanes
+
+    def fill(self, load: Term, rows: Span, columns: Span) -> None:
+        writer, builder = self.writer, self.writer.builder
+        if stride(load.data.offset, rows.var) == 1:
+            run = _RUN_BYTES // load.dtype.itemsize
+            whole = rows.length & -run
+            with builder.loop(writer.lane, columns.length, writer.lanes) as column:
+                with builder.loop(0, whole, run) as row:
+                    self._copy(load, rows, row, columns, column, run)
+                if not (isinstance(rows.var.extent, int) and rows.var.extent % run == 0):
+                    with builder.loop(whole, rows.length) as row:
+                        self._copy(load, rows, row, columns, column, 1)
+        else:
+            with (
+                builder.loop(0, rows.length) as row,
+                builder.loop(writer.lane, columns.length, writer.lanes) as column,
+            ):
+                self._copy(load, rows, row, columns, column, 1)
+
+    def _copy(self, load: Term, rows: Span, row: Value, columns: Span, column: Value, run: int) -> None:
+        writer = self.writer
+        with writer.bound({rows.var: rows.start + row, columns.var: columns.start + column}):
+            values = writer.builder.load_run(writer.buffers[load.data.buffer], writer.position(load), run)
+        first = self.at(row, column)
+        for k, value in enumerate(values):
+            writer.builder.store(self.buffer, first + k * writer.lanes, [value])

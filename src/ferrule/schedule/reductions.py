@@ -1,0 +1,103 @@
+"""Choosing the form of each reduction and matrix product before fusion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule.dtypes import bool_
+from ferrule.graph import ArrayType, Graph, Node, Primitive, Rules, elementwise, reductions, views
+from ferrule.graph.node import Typed
+from ferrule.graph.reductions import Reduction
+from ferrule.schedule.cost import GRAIN, weigh
+from ferrule.shapes import Dim, ceildiv, estimate, floordiv, maximum, minimum, product
+
+#: A product with no axis longer than this has nothing to gain from packing and tiling.
+_TINY_PRODUCT = 8
+#: This many rows can be read side by side without defeating the prefetcher.
+_ROWS_AT_ONCE = 32
+
+
+class Partial(Primitive):
+    """Reduce over `axes`, except that `axis`, one of them, is only reduced within chunks and so remains."""
+
+    def infer(
+        self, rules: Rules, x: Typed, *, reduction: Reduction, axes: tuple[int, ...], axis: int, chunk: Dim
+    ) -> ArrayType:
+        sizes = {i: size for i, size in enumerate(x.shape) if i == axis or i not in axes}
+        sizes[axis] = ceildiv(sizes[axis], chunk)
+        return ArrayType(tuple(sizes.values()), x.dtype)
+
+
+partial = Partial("partial")
+
+
+def expand_thin_products(graph: Graph) -> Graph:
+    """Write a product with a vector, or a tiny one, as a sum of products, which fuses like any other."""
+
+    def expand(_: Node, node: Node) -> Node:
+        if node.primitive is not reductions.matmul:
+            return node
+        a, b = node.args
+        *batch, m, n = node.shape
+        k = a.shape[-1]
+        tiny = all(isinstance(size, int) and size <= _TINY_PRODUCT for size in (m, n, k))
+        if not (tiny or 1 in (m, n, k) or k == 0 or node.dtype is bool_):
+            return node
+        # The long contiguous axis goes last: k for a column vector, n otherwise.
+        left, right = ((m, 1, k), (1, 1, k)) if n == 1 else ((m, k, 1), (1, k, n))
+        space = (*batch, *((m, 1, k) if n == 1 else (m, k, n)))
+        a, b = (
+            _view(views.broadcast, _view(views.reshape, x, (*batch, *shape)), space)
+            for x, shape in ((a, left), (b, right))
+        )
+        reduction, multiply = (
+            (reductions.any_, elementwise.and_)
+            if node.dtype is bool_
+            else (reductions.sum_, elementwise.multiply)
+        )
+        return reduction(multiply(a, b), axes=(len(space) - (1 if n == 1 else 2),))
+
+    return graph.rewrite(expand)
+
+
+def _view(view: views.View, x: Node, shape: tuple[Any, ...]) -> Node:
+    return Node(view, (x,), {"shape": shape}, ArrayType(shape, x.dtype))
+
+
+def split_long_reductions(graph: Graph) -> Graph:
+    """Reduce in two stages where one would leave cores idle or stride through memory.
+
+    The chunks depend on the sizes alone, so the result is the same for any number of threads.
+    """
+    weights = weigh(graph)
+
+    def split(original: Node, node: Node) -> Node:
+        if not isinstance(node.primitive, Reduction):
+            return node
+        [x], axes = node.args, node.attrs["axes"]
+        if isinstance(x.size, int) and estimate(node.size) * weights[original] < 2 * GRAIN:
+            return node
+        axis = next((i for i in axes if estimate(x.shape[i]) > _ROWS_AT_ONCE), None)
+        chunk = None if axis is None else _chunk(node, axis)
+        if axis is None or chunk is None:
+            return node
+        first = partial(x, reduction=node.primitive, axes=axes, axis=axis, chunk=chunk)
+        position = axis - axes.index(axis)
+        return Node(node.primitive, (first,), {"axes": (position,)}, node.type)
+
+    return graph.rewrite(split)
+
+
+def _chunk(node: Node, axis: int) -> Dim | None:
+    """How many positions of `axis` one partial result covers, or None to reduce in one stage."""
+    shape, axes = node.args[0].shape, node.attrs["axes"]
+    inner = maximum(product(shape[axis + 1 :]), 1)
+    along_rows = max(i for i, size in enumerate(shape) if size != 1) in axes
+    if not along_rows:
+        return maximum(floordiv(4096, inner), _ROWS_AT_ONCE)
+    few_rows = node.size == 1 or (isinstance(node.args[0].size, int) and estimate(node.size) < 8)
+    if not few_rows:
+        return None
+    # Aim for 64 chunks, of 64 to 4096 elements.
+    elements = 64 * maximum(minimum(floordiv(product(shape[axis:]), 4096), 64), 1)
+    return maximum(floordiv(elements, inner), 1)

@@ -1,0 +1,183 @@
+"""From a fused group of graph elements to a nest of real scalar terms."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ferrule.dtypes import DType, bool_, int64, uint64
+from ferrule.dtypes.promotion import real_part
+from ferrule.graph import Node, elementwise, indexing, reductions, sources
+from ferrule.graph.reductions import Reduction
+from ferrule.graph.views import Index, View, flat_offset
+from ferrule.schedule.access import Access, Element, lookup
+from ferrule.schedule.complex_math import COMPLEX, Complex
+from ferrule.schedule.fusion import Group
+from ferrule.schedule.reductions import partial
+from ferrule.schedule.terms import Address, Fold, Nest, Output, Term, constant, index_term, loop_variables
+from ferrule.shapes import Dim, Symbol, from_terms, interval_of, substitute, terms
+
+#: One term for a real number, two for a complex one.
+Parts = tuple[Term, ...]
+
+
+class BoundNest(NamedTuple):
+    nest: Nest
+    #: The array behind each of the nest's buffers.
+    arrays: tuple[Node, ...]
+    #: The values of the symbols that stand for where a slice starts.
+    origins: dict[Symbol, Dim]
+
+
+def scalarize(group: Group) -> BoundNest:
+    builder = _NestBuilder()
+    for element, needs in reversed(group.members.items()):
+        builder.values[element] = builder.compute(element, needs)
+    outputs = tuple(builder.output(write.target, builder.value(write.value)) for write in group.writes)
+    nest = Nest(group.loops, outputs, tuple(real_part(node.dtype) for node in builder.buffers))
+    nest, origins = _abstract_origins(nest)
+    return BoundNest(nest, tuple(builder.buffers), origins)
+
+
+class _NestBuilder:
+    def __init__(self) -> None:
+        self.values: dict[Element, Parts] = {}
+        self.buffers: dict[Node, int] = {}
+
+    def address(self, element: Element) -> Address:
+        node = element.node
+        parts = 2 if node.dtype.kind == "c" else 1
+        buffer = self.buffers.setdefault(node, len(self.buffers))
+        return Address(buffer, flat_offset(element.at, node.shape) * parts, parts=parts)
+
+    def output(self, target: Element, values: Parts) -> Output:
+        address = self.address(target)
+        return Output(address.buffer, address.offset, values)
+
+    def load(self, element: Element, lookups: Sequence[tuple[Symbol, Term]] = ()) -> Parts:
+        address = self.address(element)
+        fixed = substitute(address.offset, {symbol: 0 for symbol, _ in lookups})
+        moves = [
+            term * index_term(substitute(address.offset, {s: int(s is symbol) for s, _ in lookups}) - fixed)
+            for symbol, term in lookups
+        ]
+        extra = (functools.reduce(Term.__add__, moves),) if moves else ()
+        dtype = real_part(element.node.dtype)
+        return tuple(
+            Term("load", extra, dtype, address._replace(offset=fixed, part=p)) for p in range(address.parts)
+        )
+
+    def value(self, element: Element) -> Parts:
+        if element not in self.values:
+            self.values[element] = self.load(element)
+        return self.values[element]
+
+    def compute(self, element: Element, needs: Access) -> Parts:
+        node, index = element
+        primitive = node.primitive
+        operands = [self.value(operand) for operand in needs.operands]
+        if isinstance(primitive, View) or primitive is elementwise.copy:
+            return operands[0]
+        if isinstance(primitive, elementwise.Elementwise):
+            return _elementwise(primitive.name, operands)
+        if isinstance(primitive, Reduction) or primitive is partial:
+            return _reduce(node.attrs.get("reduction", primitive), node.dtype, needs, operands)
+        if primitive is reductions.matmul:
+            return _contract(needs, *map(self.load, needs.reads))
+        if primitive is indexing.gather:
+            sizes = node.args[0].shape
+            lookups = [(lookup(i, sizes[i]), value) for i, (value,) in enumerate(operands)]
+            return self.load(needs.reads[0], lookups)
+        return _OTHERS[primitive.name](node, index, *operands)
+
+
+def _elementwise(name: str, operands: Sequence[Parts]) -> Parts:
+    if name == "where":
+        [condition], then, otherwise = operands
+        return tuple(condition.select(a, b) for a, b in zip(then, otherwise, strict=True))
+    if name == "complex":
+        return operands[0] + operands[1]
+    if len(operands[0]) == 2:
+        result = COMPLEX[name](*(Complex(*parts) for parts in operands))
+        return (result,) if isinstance(result, Term) else tuple(result)
+    return (operands[0][0].apply(name, *(parts[0] for parts in operands[1:])),)
+
+
+def _constant(value: complex, dtype: DType) -> Parts:
+    parts = (value.real, value.imag) if dtype.kind == "c" else (value,)
+    return tuple(constant(part, real_part(dtype)) for part in parts)
+
+
+def _cast(node: Node, index: Index, parts: Parts) -> Parts:
+    if node.dtype is bool_:
+        return (functools.reduce(operator.or_, (part.cast(bool_) for part in parts)),)
+    converted = tuple(part.cast(real_part(node.dtype)) for part in parts)
+    return converted + _constant(0, node.dtype)[len(parts) :]
+
+
+def _reduce(reduction: Reduction, dtype: DType, needs: Access, operands: list[Parts]) -> Parts:
+    if not needs.loops:
+        operands = operands or [_constant(reduction.identity(dtype), dtype)]
+        return functools.reduce(lambda a, b: _elementwise(reduction.combine.name, (a, b)), operands)
+    [parts] = operands
+    fold = Fold(reduction, needs.loops, needs.stops)
+    if reduction is reductions.prod:  # the parts of a complex product depend on each other
+        return tuple(Term("reduce", parts, part.dtype, fold._replace(part=i)) for i, part in enumerate(parts))
+    return tuple(Term("reduce", (part,), part.dtype, fold) for part in parts)
+
+
+def _contract(needs: Access, a: Parts, b: Parts) -> Parts:
+    fold = Fold(reductions.sum_, needs.loops, needs.stops)
+    return tuple(Term("contract", a + b, a[0].dtype, fold._replace(part=i)) for i in range(len(a)))
+
+
+def _unless_trapped(bad: Term, value: Term, size: Dim, result: Term) -> Parts:
+    """`result`, or 0 after a trap, so that whatever already runs on a GPU stays in range."""
+    return (Term("trap", (bad, value.cast(int64), index_term(size)), bool_).select(0, result),)
+
+
+def _check_index(node: Node, index: Index, parts: Parts) -> Parts:
+    size = index_term(node.attrs["size"])
+    position = parts[0].cast(int64)
+    if parts[0].dtype.kind == "i":
+        position = (position < 0).select(position + size, position)
+    return _unless_trapped(position.cast(uint64) >= size.cast(uint64), parts[0], node.attrs["size"], position)
+
+
+_OTHERS: dict[str, Callable[..., Parts]] = {
+    sources.constant.name: lambda node, index: _constant(node.attrs["value"].data[()], node.dtype),
+    sources.iota.name: lambda node, index: (index_term(index[0]),),
+    sources.size_value.name: lambda node, index: (index_term(node.attrs["size"]),),
+    elementwise.cast.name: _cast,
+    indexing.check_index.name: _check_index,
+    indexing.check_exponent.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
+}
+
+
+def _abstract_origins(nest: Nest) -> tuple[Nest, dict[Symbol, Dim]]:
+    """Make a parameter of where each buffer's accesses start, so that `x[0]` and `x[1]` share a kernel."""
+
+    def origin(offset: Dim) -> Dim:
+        return from_terms({m: c for m, c in terms(offset).items() if not loop_variables(m)})
+
+    starts: dict[int, set[Dim]] = defaultdict(set)
+    for place in (*nest.outputs, *(term.data for term in nest.terms() if term.op == "load")):
+        starts[place.buffer].add(origin(place.offset))
+    single = {buffer: start for buffer, (start, *others) in starts.items() if start != 0 and not others}
+    symbols = {
+        buffer: Symbol(f"#origin{buffer}", low=0 if interval_of(start)[0] >= 0 else float("-inf"))
+        for buffer, start in single.items()
+    }
+
+    def moved(place: Address | Output) -> Dim:
+        return place.offset - single.get(place.buffer, 0) + symbols.get(place.buffer, 0)
+
+    def change(term: Term) -> Term:
+        if term.op != "load" or term.data.buffer not in single:
+            return term
+        return Term("load", term.args, term.dtype, term.data._replace(offset=moved(term.data)))
+
+    return nest.transform(change, moved, nest.loops), {symbols[b]: start for b, start in single.items()}

@@ -1,0 +1,66 @@
+"""One integer language for sizes, indices and bounds, and the constraints between them."""
+
+from ferrule.shapes.evaluate import Values, estimate, evaluate, evaluate_size
+from ferrule.shapes.expr import (
+    Call,
+    Dim,
+    Expr,
+    Shape,
+    Symbol,
+    from_terms,
+    interval_of,
+    key_of,
+    product,
+    symbols_of,
+    terms,
+    total,
+)
+from ferrule.shapes.guards import Guard, solve
+from ferrule.shapes.parse import ShapeSpec, parse_shape
+from ferrule.shapes.simplify import (
+    ceildiv,
+    divisions,
+    exact_quotient,
+    floordiv,
+    maximum,
+    minimum,
+    mod,
+    proves_at_most,
+    proves_equal,
+    recombine,
+    substitute,
+)
+
+__all__ = [
+    "Call",
+    "Dim",
+    "Expr",
+    "Guard",
+    "Shape",
+    "ShapeSpec",
+    "Symbol",
+    "Values",
+    "ceildiv",
+    "divisions",
+    "estimate",
+    "evaluate",
+    "evaluate_size",
+    "exact_quotient",
+    "floordiv",
+    "from_terms",
+    "interval_of",
+    "key_of",
+    "maximum",
+    "minimum",
+    "mod",
+    "parse_shape",
+    "product",
+    "proves_at_most",
+    "proves_equal",
+    "recombine",
+    "solve",
+    "substitute",
+    "symbols_of",
+    "terms",
+    "total",
+]

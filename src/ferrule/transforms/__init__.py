@@ -1,0 +1,1 @@
+"""Functions of functions, and the programs that they make."""

@@ -1,0 +1,83 @@
+"""Nested tuples, lists and dicts, and keys for the values in them that aren't arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ferrule.array.core import Array
+from ferrule.errors import ArgumentError
+from ferrule.graph.sources import Literal
+
+_NAMESPACE = "ferrule"
+
+
+@functools.cache
+def _optree() -> tuple[Any, Any]:
+    import optree
+
+    # A function can see the order of a dict's keys, so that order is part of the structure. The setting
+    # is for our namespace alone, and lasts as long as its context is kept.
+    ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
+    ordered.__enter__()
+    return optree, ordered
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """The leaves, and a hashable structure with `unflatten` and `paths`."""
+    return _optree()[0].tree_flatten(tree, namespace=_NAMESPACE)  # type: ignore[no-any-return]
+
+
+def path_text(root: str, path: Iterable[Any]) -> str:
+    return root + "".join(f"[{step!r}]" for step in path)
+
+
+def is_dynamic(leaf: Any) -> bool:
+    """Whether a leaf is an input of the program rather than part of it."""
+    return isinstance(leaf, Array | np.ndarray | np.number | np.bool_) or type(leaf) in (
+        bool,
+        int,
+        float,
+        complex,
+    )
+
+
+def static_key(value: Any) -> tuple[Any, ...]:
+    """A key that tells apart whatever a function could: `0.0` from `-0.0`, and `True` from `1`."""
+    if isinstance(value, float | complex | np.generic):
+        return type(value), repr(value)
+    if isinstance(value, Array | np.ndarray):
+        return type(value), Literal(np.asarray(value))
+    if isinstance(value, tuple | list):
+        return type(value), *map(static_key, value)
+    if isinstance(value, dict):
+        return type(value), *map(static_key, value.items())
+    if isinstance(value, slice):
+        return slice, static_key((value.start, value.stop, value.step))
+    if isinstance(value, set | frozenset):
+        return type(value), frozenset(map(static_key, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        # A captured array is read anew at each call, so which array it is matters, and not what it holds.
+        return type(value), *(_Identity(x) if isinstance(x, Array) else static_key(x) for x in fields)
+    if not isinstance(value, Hashable):
+        raise ArgumentError(
+            f"a {type(value).__name__} can't be an argument: it is not an array, a number or hashable",
+            fix="pass its arrays in a tuple, list or dict",
+        )
+    return type(value), value
+
+
+class _Identity:
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
