@@ -1,0 +1,38 @@
+"""The `ferrule` command.
+
+Each command is the module of its name in this package, with `configure(parser)` to add its arguments
+and `run(arguments)` to give the exit status. Only the module of the chosen command is imported.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ferrule._version import __version__
+from ferrule.errors import Error
+
+COMMANDS: dict[str, str] = {}
+
+_BAD_USAGE = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="ferrule", description="A checked tensor compiler for Python.")
+    parser.add_argument("--version", action="version", version=f"ferrule {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.configure(subparser)
+            subparser.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.run(arguments))
+    except Error as error:
+        print(f"ferrule: {error}", file=sys.stderr)
+        return _BAD_USAGE
