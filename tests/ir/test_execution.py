@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from ir.shorthand import GROUP, N, T, X, Y, assign, kernel, let, lit, load, loop, op, run_native, store, when
 
 from ferrule.dtypes import int64
 from ferrule.ir import nodes as ir
 from ferrule.ir.interpreter import interpret
 from ferrule.ir.verify import Verified
-from ir.shorthand import GROUP, N, T, X, Y, assign, kernel, let, lit, load, loop, op, run_native, store, when
 
 DATA = [3, 0, 5, 1, 4, 9, 2, 6, 7, 1, 0, 8, 2, 2, 11, 4]
 AT = op("add", op("multiply", GROUP, 8), T)

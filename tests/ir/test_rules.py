@@ -3,14 +3,6 @@
 import functools
 
 import pytest
-
-from ferrule.dtypes import float32, float64, int32, int64
-from ferrule.engines.cpu.kernel import emit_kernel
-from ferrule.engines.cpu.target import host_target
-from ferrule.engines.llvm.text import Module
-from ferrule.errors import InternalError
-from ferrule.ir import nodes as ir
-from ferrule.ir.verify import RULES, Verified, verify
 from ir.shorthand import (
     BUFFERS,
     GROUP,
@@ -30,6 +22,14 @@ from ir.shorthand import (
     store,
     when,
 )
+
+from ferrule.dtypes import float32, float64, int32, int64
+from ferrule.engines.cpu.kernel import emit_kernel
+from ferrule.engines.cpu.target import host_target
+from ferrule.engines.llvm.text import Module
+from ferrule.errors import InternalError
+from ferrule.ir import nodes as ir
+from ferrule.ir.verify import RULES, Verified, verify
 
 F = ir.Var("f", float32)
 BARRIER = ir.Barrier()

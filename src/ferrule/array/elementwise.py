@@ -245,7 +245,11 @@ def imag(x: Any, /) -> Array:
 def conj(x: Any, /) -> Array:
     """The complex conjugate of each element."""
     x = as_array(x)
-    return apply(primitives.complex_, real(x), -imag(x)) if x.dtype.kind == "c" else positive(x)
+    return (
+        apply(primitives.complex_, real(x), -imag(x))
+        if x.dtype.kind == "c"
+        else _apply(primitives.copy, (x,), _counting)
+    )
 
 
 @operation

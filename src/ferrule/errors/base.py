@@ -79,6 +79,10 @@ class Error(Exception):
         self._reason = reason
         vars(self).update(fields)
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("ferrule.errors."):
+            cls.__module__ = "ferrule.errors"  # what tracebacks and pickles name is the public place
+
     @property
     def reason(self) -> Reason:
         """The first typed reason along the chain of causes, so that wrapping keeps it."""

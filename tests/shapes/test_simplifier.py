@@ -1,0 +1,108 @@
+"""The simplifier keeps the value of random expressions, and what it proves is true."""
+
+import itertools
+import operator
+import random
+
+import pytest
+
+from ferrule.errors import SizeDivisionError
+from ferrule.graph.views import flat_offset, unflatten
+from ferrule.shapes import (
+    Symbol,
+    evaluate,
+    floordiv,
+    interval_of,
+    maximum,
+    minimum,
+    mod,
+    proves_at_most,
+    proves_equal,
+    recombine,
+    substitute,
+)
+
+n, m, small, signed = Symbol("n"), Symbol("m"), Symbol("small", high=3), Symbol("signed", low=-float("inf"))
+i, j, k = Symbol("i", extent=n), Symbol("j", extent=m * 4), Symbol("k", extent=6)
+LEAVES = [n, m, n, m, small, signed, i, j, k, -3, -1, 0, 1, 2, 3, 4, 6, 12]
+OPERATORS = [
+    *[(operator.add, operator.add), (operator.mul, operator.mul), (floordiv, operator.floordiv)] * 2,
+    *[(operator.sub, operator.sub), (mod, operator.mod), (minimum, min), (maximum, max)],
+]
+
+
+def tree(rng, depth):
+    if depth == 0 or rng.random() < 0.15:
+        return rng.choice(LEAVES)
+    return rng.choice(OPERATORS), tree(rng, depth - 1), tree(rng, depth - 1)
+
+
+def simplified(node):
+    return node[0][0](simplified(node[1]), simplified(node[2])) if isinstance(node, tuple) else node
+
+
+def python_value(node, values):
+    if isinstance(node, tuple):
+        return node[0][1](python_value(node[1], values), python_value(node[2], values))
+    return values.get(node, node)
+
+
+def points(rng, *nodes):
+    """Assignments at which all the nodes have a value, with those values."""
+    used = str(nodes)
+    for _ in range(25):
+        values = {size: rng.choice([0, 1, 1, 2, 3, 5, 7, 12]) for size in (n, m)}
+        values |= {small: rng.randint(0, 3), signed: rng.randint(-9, 9), k: rng.randrange(6)}
+        ranges = {i: values[n], j: values[m] * 4}
+        if any(
+            not extent and f" {var}," in used.replace(")", ",").replace("(", " ")
+            for var, extent in ranges.items()
+        ):
+            continue  # an empty loop has no iterations
+        values |= {
+            var: rng.choice([0, extent - 1, rng.randrange(extent)])
+            for var, extent in ranges.items()
+            if extent
+        }
+        try:
+            yield values, [python_value(node, values) for node in nodes]
+        except ZeroDivisionError:
+            continue
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_values_intervals_and_proofs(seed):
+    rng, checked, proved = random.Random(seed), 0, 0
+    for _ in range(400):
+        a, b = tree(rng, rng.randint(1, 4)), tree(rng, rng.randint(0, 2))
+        try:
+            left, right = simplified(a), simplified(b)
+        except SizeDivisionError:
+            assert not list(points(rng, a, b))
+            continue
+        ordered = proves_at_most(left, right)
+        for values, (want, other) in points(rng, a, b):
+            assert evaluate(left, values) == evaluate(recombine(left), values) == want, (a, left, values)
+            assert substitute(left, values) == want
+            assert interval_of(left)[0] <= want <= interval_of(left)[1], (a, left, values)
+            assert want <= other or not ordered, (left, right, values)
+            checked, proved = checked + 1, proved + ordered
+    assert checked > 4000
+    assert proved > 400
+
+
+def test_what_the_scheduler_relies_on():
+    column = Symbol("column", extent=m + 1)
+    assert floordiv(i * (m + 1) + column, m + 1) == i
+    assert mod(i * 6 + k, 6) == k
+    assert floordiv(i * 6 + k, 12) == floordiv(i, 2)
+    assert floordiv(n * m * 6, m * 3) == 2 * n
+    assert maximum(maximum(n - 2, 0) - 2, 0) == maximum(n - 4, 0)
+    assert proves_equal(n - minimum(n, 1), maximum(n - 1, 0))
+    assert not proves_equal(maximum(n - 1, 0), n - 1)
+
+
+@pytest.mark.parametrize("shape", list(itertools.permutations([n, m, 3])))
+def test_flattening_undoes_unflattening(shape):
+    flat = Symbol("flat", extent=3 * n * m)
+    assert flat_offset(unflatten(flat, shape), shape) == flat
