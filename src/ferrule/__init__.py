@@ -25,6 +25,7 @@ from ferrule.dtypes import (
 from ferrule.dtypes import bool_ as bool
 from ferrule.engines.devices import devices, synchronize
 from ferrule.errors import Error, ErrorKind, Phase
+from ferrule.io import load, save
 from ferrule.transforms.caches import cache_stats, clear_caches
 from ferrule.transforms.explicit import compile, placeholder
 from ferrule.transforms.jit import jit
@@ -58,10 +59,12 @@ __all__ = [
     "int32",
     "int64",
     "jit",
+    "load",
     "nan",
     "newaxis",
     "pi",
     "placeholder",
+    "save",
     "synchronize",
     "uint8",
     "uint16",

@@ -179,5 +179,29 @@ class FileError(ValidationError, ValueError, OSError):
     path: str
 
 
+class MissingFileError(FileError, FileNotFoundError):
+    pass
+
+
+class DamagedFileError(FileError):
+    """A file that is cut short, or whose header doesn't match its data."""
+
+
+class LfsPointerError(FileError):
+    """The stub that Git leaves in place of a large file that it hasn't fetched."""
+
+
+class PickleFileError(FileError):
+    """A pickle, which could run code if it were loaded."""
+
+
+class UnsupportedFileDTypeError(FileError, TypeError):
+    """A sound file, with an array of a dtype that Ferrule doesn't hold."""
+
+    kind = ErrorKind.UNSUPPORTED
+    name: str
+    dtype: str
+
+
 class InternalError(Error, RuntimeError):
     """A fault in Ferrule itself."""

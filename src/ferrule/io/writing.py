@@ -1,0 +1,66 @@
+"""`save`. A reader, or a crash, finds the old file or the new one and never a part of either."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferrule.array.conversion import asarray
+from ferrule.array.core import Array
+from ferrule.errors import ArgumentError
+from ferrule.errors.sites import public
+from ferrule.graph import Data
+from ferrule.io import numpy_format, safetensors_format
+from ferrule.io.faults import as_path, system_errors_reported
+
+_WRITERS = {
+    ".safetensors": safetensors_format.write,
+    ".npz": numpy_format.write_npz,
+    ".npy": numpy_format.write_npy,
+}
+
+
+@public
+def save(path: str | os.PathLike[str], arrays: Mapping[str, Any] | Array | Data) -> None:
+    """Write a dict of arrays, atomically, in the format that the suffix names. A lone array takes the stem."""
+    path = as_path(path)
+    write = _WRITERS.get(path.suffix.lower())
+    if write is None:
+        raise ArgumentError(
+            f"{path} doesn't name a format", fix=f"end the name in one of {', '.join(_WRITERS)}"
+        )
+    named = _by_name({path.stem: arrays} if isinstance(arrays, Array | np.ndarray) else arrays)
+    with system_errors_reported(path, "write"), _replacing(path) as draft:
+        write(draft, named)
+
+
+def _by_name(arrays: Mapping[str, Any]) -> dict[str, Data]:
+    fix = 'pass a flat dict of arrays, such as {"layer.weight": w}'
+    if not isinstance(arrays, Mapping):
+        raise ArgumentError(f"can't save a {type(arrays).__name__}", fix=fix)
+    for name in arrays:
+        if not isinstance(name, str) or not name.isprintable():
+            raise ArgumentError(f"an array's name must be printable text, not {name!r:.60}", fix=fix)
+    return {name: np.asarray(asarray(value)) for name, value in arrays.items()}
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A file to fill, which then takes the place and the permissions of `path`, or of what it links to."""
+    path = Path(os.path.realpath(path))
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ferrule-") as folder:
+        draft = Path(folder, "draft")
+        draft.touch()
+        # Taken now, because a writer may put a private file of its own in the draft's place.
+        mode = (path if path.exists() else draft).stat().st_mode
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(path)
