@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-encoder
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,9 @@ lint: .venv/dev
 
 bench: .venv/bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-encoder: .venv/bench
+	$(BIN)/python benchmarks/encoder.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
