@@ -126,7 +126,10 @@ def embed_file(file: Path, model: str, device: str, out: Path) -> None:
             print(f"line {row + 1} is truncated to the model's maximum of {limit} tokens", file=sys.stderr)
         vectors[row] = encode(fr.asarray(tokens.ids, device=device)).to_device("cpu")
     fr.save(out, vectors)
-    print(f"{out}: {len(vectors)} x {config.hidden_size}; compilations: {encode.stats.compilations}")
+    print(f"Wrote {len(vectors)} x {config.hidden_size} to {out}")
+    print(
+        f"Programs from an earlier run: {encode.stats.disk_hits}; compilations: {encode.stats.compilations}"
+    )
 
 
 def main(arguments: list[str] | None = None) -> None:
