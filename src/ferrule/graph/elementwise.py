@@ -111,7 +111,30 @@ def _multiply(a: Data, b: Data) -> Data:
 
 def _power(base: Data, exponent: Data) -> Data:
     # A broadcast exponent would send NumPy to shortcuts such as sqrt, which differ at -0.0 and -inf.
-    return np.asarray(np.power(np.ravel(base), np.ravel(exponent)).reshape(base.shape))
+    result: Data = np.power(np.ravel(base), np.ravel(exponent)).reshape(base.shape)
+    if base.dtype.kind != "c":
+        return result
+    # NumPy multiplies out whole powers, and a product that leaves the range of floats turns into NaN.
+    size, limit = abs(result.real) + abs(result.imag), np.finfo(base.dtype).tiny
+    sound = ((size > limit) & (size < 1 / limit)) | (base == 0)
+    return np.where(sound, result, np.exp(_multiply(exponent, np.log(base))))
+
+
+def _expm1(z: Data) -> Data:
+    if z.dtype.kind != "c":
+        return np.asarray(np.expm1(z))
+    # NumPy overflows early, and has NaN where the standard has zeros and infinities.
+    whole = np.exp(z)
+    return _from_parts(np.where(abs(z.real) < 1, np.expm1(z).real + 0, whole.real - 1), whole.imag)
+
+
+def _log1p(z: Data) -> Data:
+    if z.dtype.kind != "c":
+        return np.asarray(np.log1p(z))
+    # NumPy adds the 1 first, which loses the real part of a small argument.
+    x, y = z.real, z.imag
+    whole = np.log(_from_parts(1 + x, y))
+    return _from_parts(np.where(abs(z) < 0.5, np.log1p(x * (2 + x) + y * y) / 2, whole.real), whole.imag)
 
 
 def _erf(x: Data) -> Data:
@@ -146,9 +169,9 @@ nextafter = Elementwise("nextafter", np.nextafter, 2, "f", cost=8)
 sqrt = Elementwise("sqrt", np.sqrt, 1, "fc", cost=10)
 hypot = Elementwise("hypot", np.hypot, 2, "f", cost=25)
 exp = Elementwise("exp", np.exp, 1, "fc", cost=16)
-expm1 = Elementwise("expm1", np.expm1, 1, "fc", cost=20)
+expm1 = Elementwise("expm1", _expm1, 1, "fc", cost=20)
 log = Elementwise("log", np.log, 1, "fc", cost=25)
-log1p = Elementwise("log1p", np.log1p, 1, "fc", cost=30)
+log1p = Elementwise("log1p", _log1p, 1, "fc", cost=30)
 log2 = Elementwise("log2", np.log2, 1, "fc", cost=25)
 log10 = Elementwise("log10", np.log10, 1, "fc", cost=25)
 sin = Elementwise("sin", np.sin, 1, "fc", cost=25)
