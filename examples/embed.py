@@ -22,6 +22,7 @@ import ferrule as fr
 from ferrule.transforms.jit import Jitted
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+RESAVE = "Save it as plain UTF-8 text"
 
 
 def gelu(x: fr.Array) -> fr.Array:
@@ -106,11 +107,10 @@ def read_lines(path: Path) -> list[str]:
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         lines = [line.removesuffix("\n") for line in file]
     for number, line in enumerate(lines, 1):
-        # The escapes stand for bytes that aren't UTF-8. UTF-16 without a byte order mark shows as NULs.
-        if re.search("[\0\udc80-\udcff]", line):
-            raise InputError(
-                f"{path}, line {number}: not UTF-8 text. If it is UTF-16 or in another encoding, save it as UTF-8"
-            )
+        if re.search("[\udc80-\udcff]", line):  # these escapes stand for bytes that didn't decode
+            raise InputError(f"{path}, line {number}: not UTF-8, but UTF-16 or another encoding. {RESAVE}")
+        if "\0" in line:
+            raise InputError(f"{path}, line {number}: a NUL byte, as in UTF-16 or a binary file. {RESAVE}")
     return lines
 
 
@@ -125,6 +125,8 @@ def embed_file(file: Path, model: str, device: str, out: Path) -> None:
         if tokens.overflowing:
             print(f"line {row + 1} is truncated to the model's maximum of {limit} tokens", file=sys.stderr)
         vectors[row] = encode(fr.asarray(tokens.ids, device=device)).to_device("cpu")
+    if blank := sum(not line.strip() for line in lines):
+        print(f"blank lines: {blank}. Each keeps its row, so that rows match lines", file=sys.stderr)
     fr.save(out, vectors)
     print(f"Wrote {len(vectors)} x {config.hidden_size} to {out}")
     print(

@@ -72,17 +72,20 @@ def test_text_as_people_save_it(tmp_path, text):
     assert embed.read_lines(tmp_path / "in.txt") == LINES
 
 
-def test_only_a_newline_starts_a_row(model):
+def test_only_a_newline_starts_a_row(model, capsys):
     assert_embeds(run(model, "the\u2028cat \x0csat\n \t\n\n"), ["the cat sat", "", ""])
+    assert "blank lines: 2." in capsys.readouterr().err
 
 
 def test_an_empty_file_gives_no_rows(model):
     assert run(model, "").shape == (0, HIDDEN)
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("utf-16-le", 1), ("cp1252", 2)])
-def test_another_encoding_is_named(model, encoding, line):
-    with pytest.raises(SystemExit, match=f"line {line}: not UTF-8"):
+@pytest.mark.parametrize(
+    ("encoding", "cause"), [("utf-16", "1: not UTF-8"), ("utf-16-le", "1: a NUL"), ("cp1252", "2: not UTF-8")]
+)
+def test_another_encoding_is_named(model, encoding, cause):
+    with pytest.raises(SystemExit, match=f"line {cause}"):
         run(model, "the cat\na café\n".encode(encoding))
 
 
