@@ -12,7 +12,7 @@ from runners import RUNNERS, Function, Runner, torch_runner
 from workloads import Array, Calls, Workload
 
 #: Run before anything is timed, so that imports and a runtime's start-up stay out of the first call.
-WARM_UP = Workload("warm-up", lambda xp, a: xp.exp(a @ a), lambda draw, k: [(np.ones((3, 3)),)])
+WARM_UP = Workload("warm-up", lambda xp, a: xp.cos(a @ a), lambda draw, k: [(np.ones((3, 3)),)])
 
 
 @dataclass(frozen=True)
