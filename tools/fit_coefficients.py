@@ -57,10 +57,10 @@ class ErrorFunction:
         return sorted(((name, 1 + j) for name, count in counts for j in range(count)), key=lambda t: t[1])
 
     def rows(self, bits):
-        for x in nodes(0, {32: 4, 64: 6}[bits]):
+        for x in nodes(0, {32: 3.95, 64: 6}[bits]):
             root = mp.sqrt(mp.erfc(x))
             # The error that counts is that of erf, and the far end must be close enough to round to 1.
-            size = mp.erf(x) / (2 * root + 3 * mp.sqrt(2) ** -PRECISION[bits])
+            size = mp.erf(x) / (2 * root + mp.sqrt(2) ** -PRECISION[bits])
             basis = [x**power * (root if name == "_P" else root - 1) for name, power in self.terms(bits)]
             yield Row(basis, 2 * (1 - root) - x, 2 * size, [size * x**power for _, power in self.terms(bits)])
 

@@ -8,7 +8,7 @@ from ferrule.ir.math.floats import at_most, flip, polynomial, sign_bit
 from ferrule.ir.math.registry import defines
 
 #: From here on the result rounds to 1.
-_SATURATED = {32: 4, 64: 6}
+_SATURATED = {32: 3.95, 64: 6}
 
 
 @defines("erf")
