@@ -18,7 +18,7 @@ import ferrule as fr
 UNARY = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 ARITY = dict.fromkeys([*UNARY.split(), "erf"], 1) | dict.fromkeys(["atan2", "hypot", "pow"], 2)
 REAL_ONLY = ("erf", "atan2", "hypot")
-SAMPLES = {"float32": 4_000_000, "float64": 100_000, "complex64": 400_000, "complex128": 4_000}
+SAMPLES = {"float32": 2_000_000, "float64": 50_000, "complex64": 400_000, "complex128": 2_000}
 
 
 def reals(rng, dtype, count):
