@@ -24,6 +24,7 @@ def test_it_agrees_with_transformers_and_compiles_once(tmp_path, capsys):
     main([str(tmp_path / "in.txt"), "--out", str(tmp_path / "out.npy")])
     assert "compilations: 1\n" in capsys.readouterr().out
 
+    torch.set_num_threads(1)  # its threads spin, and crawl when other tests share the cores
     folder = find_model(DEFAULT_MODEL)
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
     with torch.inference_mode():
