@@ -11,7 +11,21 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.special
 
-DTYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64", "complex64", "complex128"]
+DTYPES = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
 SIZES = [0, 1, 1, 2, 3, 5, 7, 13, 17, 37]
 #: Sizes at which programs are built. No two, nor their small sums and products, agree by chance.
 BUILD_SIZES = {"a": 11, "b": 19, "c": 29}

@@ -10,10 +10,10 @@ import numpy as np
 from ferrule.array import core, size
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.tracing import active
-from ferrule.dtypes import DType, as_dtype, int64
+from ferrule.dtypes import DType, as_dtype, float64, int64
 from ferrule.dtypes.promotion import DEFAULTS, integer_range, promote
 from ferrule.engines.devices import as_device
-from ferrule.errors import ArgumentError, DTypeError, Error, ShapeError
+from ferrule.errors import ArgumentError, DTypeError, Error, NumberOverflowError, ShapeError
 from ferrule.graph import Data, elementwise, indexing, shown, sources, views
 from ferrule.graph.elementwise import BROADCAST_FIX
 from ferrule.graph.sources import Literal
@@ -58,7 +58,9 @@ def operands(*values: Any) -> tuple[list[Any], DType]:
 
 
 def as_array(x: Any, dtype: DType | None = None) -> core.Array:
-    if not isinstance(x, core.Array):
+    if type(x) is size.Size and dtype and dtype.kind in "fc":
+        x = as_array(_from_size(x, dtype), float64)  # a Python int becomes a Python float first
+    elif not isinstance(x, core.Array):
         x = _from_size(x, dtype) if type(x) is size.Size else _from_data(x, dtype)
     elif type(x) is WeakScalar:
         x = core.Array(x._data)
@@ -94,13 +96,16 @@ def to_numpy(x: Any, dtype: DType | None = None) -> Data:
         dtype = dtype or dtype_of(x)
         if dtype.kind in "iu" and not integer_range(dtype)[0] <= x <= integer_range(dtype)[1]:
             raise number_overflow(x, dtype)
-    # NumPy converts Python's own numbers; data that has a dtype already goes through the cast primitive.
-    direct = dtype.numpy if dtype and not hasattr(x, "dtype") else None
     try:
-        with np.errstate(over="ignore"):
-            data = np.asarray(x, direct)
-    except OverflowError:
-        raise number_overflow(x if isinstance(x, int) else "given", dtype) from None  # type: ignore[arg-type]
+        data = np.asarray(x)
+        # NumPy converts Python's own numbers; data that has a dtype already goes through the cast primitive.
+        if dtype and data.dtype != dtype.numpy and not hasattr(x, "dtype") and _is_real(data):
+            with np.errstate(over="ignore"):
+                data = np.asarray(x, dtype.numpy)
+    except OverflowError as error:
+        raise NumberOverflowError(
+            str(error), value=max(np.ravel(x).tolist(), key=abs), dtype=dtype, fix="use a wider dtype"
+        ) from None
     except (TypeError, ValueError) as error:
         if isinstance(error, Error):
             raise
@@ -113,6 +118,11 @@ def to_numpy(x: Any, dtype: DType | None = None) -> Data:
         )
     native = as_dtype(data.dtype).numpy
     return data if data.dtype is native else data.astype(native, copy=False).view(native)
+
+
+def _is_real(data: Data) -> bool:
+    """Told a dtype, NumPy would also parse strings, read None as NaN and drop imaginary parts."""
+    return data.dtype.kind in "biuf" or all(type(x) in (bool, int, float) for x in data.flat)
 
 
 def _holds_arrays(items: Sequence[Any]) -> bool:

@@ -81,7 +81,7 @@ def _compare(primitive: primitives.Elementwise, x1: Any, x2: Any) -> Array:
         return _apply(primitive, (a, b))
     if any(type(x) is int and not -(1 << 63) <= x < 1 << 63 for x in (a, b)):
         # No element is anywhere near that number, so any one element would give the same answer.
-        answer = primitive.function(*(math.copysign(1, x) if type(x) is int else 0 for x in (a, b)))
+        answer = primitive.function(*(x if type(x) is int else 0 for x in (a, b)), dtype=object)
         return broadcast(as_array(bool(answer)), *(as_array(x) for x in (a, b) if type(x) is not int))[0]
     a, b = (as_array(x, uint64 if dtype_of(x) is uint64 else int64) for x in (a, b))
     if a.dtype is b.dtype:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from ferrule.errors.base import Error, ErrorKind, Phase, Site
-from ferrule.errors.classes import OutOfMemoryError
+from ferrule.errors.classes import ArgumentError, OutOfMemoryError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+#: NumPy counts too: when `np.sum(x)` meets a traced array, the line to change is the one that called it.
+_PACKAGES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE)
+    return frame.f_code.co_filename.startswith(_PACKAGES)
 
 
 def user_site() -> Site:
@@ -57,7 +61,7 @@ def public(
     fn: Callable[P, R], op: str | None = None, phase_of: Callable[[Any], Phase | None] = lambda args: None
 ) -> Callable[P, R]:
     """Mark `fn` as the public operation `op`: errors that leave it name it and end at its caller."""
-    op = op or fn.__name__
+    op = op or fn.__name__.strip("_")
 
     @functools.wraps(fn)
     def boundary(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -67,12 +71,22 @@ def public(
             except MemoryError as cause:
                 if isinstance(cause, Error):
                     raise
-                raise OutOfMemoryError(str(cause), op=op, fix="use smaller arrays") from None
+                raise OutOfMemoryError(str(cause), fix="use smaller arrays") from None
+            except TypeError as cause:
+                if isinstance(cause, Error) or cause.__traceback__ is None or cause.__traceback__.tb_next:
+                    raise
+                # No frame was entered, so it is the arguments that don't fit.
+                raise ArgumentError(str(cause), fix=f"call it as {op}{_parameters(fn)}") from None
         except Error as error:
             point_at_user(error, phase_of(args))
             raise
 
     return boundary
+
+
+def _parameters(fn: Callable[..., Any]) -> inspect.Signature:
+    parameters = inspect.signature(fn).parameters.values()
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
 
 
 def public_in(phase: Phase, op: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -75,10 +75,10 @@ def _fitting(value: int, dim: Dim) -> int:
 
 def missing_size(name: str) -> MissingSizeError:
     return MissingSizeError(
-        f"no input has an axis of size {name}",
+        f"no input has an axis whose size is just {name}",
         expression=name,
         name=name,
-        fix=f"name an axis of some input {name}, or correct the name",
+        fix=f"declare an axis of some input as {name}, or correct the name",
     )
 
 

@@ -73,6 +73,10 @@ class Symbol(Expr):
         self.key = f"{name!r}[{low},{high}]" if extent is None else f"{name!r}<({key_of(extent)})"
         self.symbols = frozenset((self,))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """By default its set of symbols would be rebuilt, and so hashed, before it has a key."""
+        return Symbol, (self.name, *self.interval, self.extent)
+
     def __str__(self) -> str:
         return self.name
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ferrule.dtypes import DType
@@ -91,9 +91,12 @@ class Guard:
         sides = ((self.left, left), (self.right, right))
         facts = [f"{dim} is {value}" for dim, value in sides if value is not None and dim != value]
         detail = f", but {' and '.join(facts)}" if facts else ", which can never hold"
-        fixed = isinstance(self.left, int) and isinstance(self.right, int)
+        if isinstance(self.left, int) and isinstance(self.right, int):
+            message = f"{self.why}: {left} against {right}" if self.relation == "==" else self.why
+        else:
+            message = f"{self.why}: this needs {self}{detail}"
         return ConstraintError(
-            f"{self.why}: " + (f"{left} against {right}" if fixed else f"this needs {self}{detail}"),
+            message,
             fix=self.fix,
             family=self.family,
             instruction=self.instruction,
@@ -135,7 +138,9 @@ def solve(guards: Iterable[Guard]) -> tuple[tuple[Guard, ...], dict[Symbol, Dim]
     for guard in guards:
         verdict = guard.decide(known)
         if verdict is False:
-            raise guard.error()
+            met = [f"{s} == {dim}" for s, dim in known.items() if s in symbols_of((guard.left, guard.right))]
+            given = f", where earlier operations need {' and '.join(met)}" if met else ""
+            raise replace(guard, why=guard.why + given).error()
         if verdict is None:
             kept.setdefault(tuple(guard.comparisons()), guard)
             if guard.relation == "==":

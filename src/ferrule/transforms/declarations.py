@@ -72,7 +72,9 @@ class Declarations:
             raise ArgumentError("shapes= must be a dict", fix='write shapes={"x": "n k"}')
         self.shapes = shapes
         self.bounds = read_bounds(bounds)
-        self.static = frozenset([static] if isinstance(static, str) else static)
+        self.static = frozenset(
+            [static] if isinstance(static, str) or not isinstance(static, Iterable) else static
+        )
         parameters = self.signature.parameters.values()
         self._keywords = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self._check_names()
@@ -130,6 +132,9 @@ class Declarations:
     def declared_shapes(self, call: Call) -> list[Shape | None]:
         """For each of the call's values, its shape in `shapes=`, if it has one there."""
         assert self.shapes is not None
+        arguments = call._structure.unflatten(call._leaves)
+        for name in self.shapes.keys() & arguments.keys():
+            _check_nesting(self.shapes[name], arguments[name], name)
         declared = [self._declared(path) for path in call.paths()]
         alone = {size for shape in declared for size in shape or () if isinstance(size, Symbol)}
         for name in sorted(
@@ -152,3 +157,25 @@ class Declarations:
                     fix="nest the shapes as the argument is nested, with None for an array that is fixed",
                 )
         return None if spec is None else parse_shape(spec, self.bounds)
+
+
+def _check_nesting(spec: Any, argument: Any, where: str) -> None:
+    """A misspelt key would leave its array fixed, and compile again for each size without a word."""
+    if isinstance(spec, Mapping) and argument is not None:
+        parts, present = spec, argument if isinstance(argument, Mapping) else {}
+    elif isinstance(spec, tuple | list) and isinstance(argument, tuple | list):
+        parts, present = dict(enumerate(spec)), dict(enumerate(argument))
+    else:
+        return
+    for key, part in parts.items():
+        place = path_text(where, [key])
+        if key not in present:
+            raise UnknownParameterError(
+                f"shapes= names {place}, but the argument has no such part",
+                name=place,
+                expression=place,
+                fix=f"use one of: {list(present)!r:.100}"
+                if present
+                else "nest the shapes as the argument is nested",
+            )
+        _check_nesting(part, present[key], place)

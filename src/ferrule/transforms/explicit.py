@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ferrule.array.conversion import as_array, dtype_of, is_weak, to_numpy
 from ferrule.array.core import Array
 from ferrule.array.dispatch import node_of
@@ -68,9 +70,7 @@ def compile(
     roots = tuple(node_of(as_array(x), None) for x in (outputs if several else [outputs]))
     nodes = reachable(roots)
     used = [node for node in nodes if node.primitive is sources.input_]
-    parameters = tuple(
-        used if inputs is None else _placeholders([inputs] if isinstance(inputs, Array) else inputs)
-    )
+    parameters = tuple(used if inputs is None else _placeholders(_listed(inputs)))
     for node in used:
         if node not in parameters:
             name = node.attrs["name"]
@@ -95,6 +95,12 @@ def _with_bounds(graph: Graph, bounds: Mapping[str, int]) -> Graph:
     for symbol in symbols:
         limits[symbol.name] = min(limits.get(symbol.name, symbol.interval[1]), symbol.interval[1])
     return graph.with_sizes({symbol: Symbol(symbol.name, high=limits[symbol.name]) for symbol in symbols})
+
+
+def _listed(items: Any) -> list[Any]:
+    return (
+        list(items) if isinstance(items, Iterable) and not isinstance(items, Array | np.ndarray) else [items]
+    )
 
 
 def _names(nodes: Iterable[Node]) -> tuple[str, ...]:
@@ -147,11 +153,10 @@ class ExplicitProgram(Program):
     @public_in(Phase.EXECUTION)
     def run(self, bindings: Iterable[tuple[Array, Any]] | Mapping[str, Any]) -> Any:
         """Run on pairs of a placeholder and its value, in any order, or on a dict of values by name."""
-        by_name = {node.attrs["name"]: Array(Traced(node, None)) for node in self._placeholders}
         pairs = (
-            [(by_name.get(k, k), v) for k, v in bindings.items()]
+            [(self._named(name), value) for name, value in bindings.items()]
             if isinstance(bindings, Mapping)
-            else list(bindings)
+            else _listed(bindings)
         )
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise ArgumentError("the bindings aren't pairs", fix="write program.run([(x, a)]), or program(a)")
@@ -175,6 +180,18 @@ class ExplicitProgram(Program):
                     fix=f"bind {name} to an array of type {node.type}",
                 )
         return self(*(values[node] for node in self._placeholders))
+
+    def _named(self, name: str) -> Array:
+        names = _names(self._placeholders)
+        if name not in names:
+            raise NotAPlaceholderError(
+                f"the program has no input named {name!r}",
+                name=name,
+                expected=names,
+                actual=name,
+                fix=f"use one of: {', '.join(names)}",
+            )
+        return Array(Traced(self._placeholders[names.index(name)], None))
 
 
 def _typed(value: Any, node: Node) -> Any:

@@ -68,6 +68,7 @@ class Jitted:
             return self._call(args, kwargs) if result is None else result
         except Error as error:
             point_at_user(error, Phase.EXECUTION)
+            error.op = error.op or "jit"
             raise
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -131,16 +132,16 @@ class Jitted:
                 if self._declarations.shapes is None
                 else self._declared(call, values)
             )
-            program = FunctionProgram(recording, self._declarations, call.key)
             # After the trace, so that a function which counts its own calls doesn't retrace for ever.
             self._watch = Watch(self._fn)
+            program = FunctionProgram(recording, self._declarations, call.key)
             self._remember(call.key, program)
             return program
 
     def _serves(self, program: FunctionProgram, values: Sequence[Any]) -> bool:
         """Whether the program is the one for these values. With declared shapes, it may yet refuse them."""
         try:
-            sizes = bind(program._arguments, values)
+            sizes = program._bind(values)
         except Error:
             return False
         declared = self._declarations.shapes is not None
@@ -207,14 +208,16 @@ class Jitted:
         inputs: list[Node] = list(map(make_input, call.names(), values, shapes))
         sizes = bind(inputs, values)
         named = symbols_of(size for shape in shapes for size in shape)
+        watch = Watch(self._fn)
         trace = Trace(
             sizes,
             declared=named if declared else frozenset(),
             integers=sizes.keys() - named,
             earlier=[{**sizes, **call_sizes} for call_sizes in earlier],
-            named_arrays={id(value) for value in Watch(self._fn).values if isinstance(value, np.ndarray)},
+            named_arrays=watch.array_ids(),
         )
-        recording = trace_call(self._fn, call, inputs, trace)
+        with watch.refusing_assignments():
+            recording = trace_call(self._fn, call, inputs, trace)
         if not declared and (guard := failed_guard(recording.graph.guards, sizes)) is not None:
             raise guard.error(sizes)
         return recording

@@ -6,14 +6,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ferrule.array.core import Array
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.devices import CPU, engine_for
-from ferrule.errors import Error, OutOfMemoryError, Phase
+from ferrule.errors import Error, InternalError, OutOfMemoryError, Phase
 from ferrule.errors.sites import public
 from ferrule.graph import Graph
 from ferrule.options import Options
 from ferrule.schedule import prepare
+from ferrule.shapes import Values
 from ferrule.transforms.binding import bind, check_sizes, conform, failed_guard
 from ferrule.transforms.explain import explain
 
@@ -32,6 +35,12 @@ class Program:
         except Error as error:
             error.phase = error.phase or Phase.COMPILE
             raise
+        except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as cause:
+            raise InternalError(
+                f"the compiler failed: {cause!r:.200}",
+                phase=Phase.COMPILE,
+                fix="this is a fault in Ferrule: report it, with the traceback",
+            ) from cause
         self._fixed = (*captured, *constants)
         self._entry = self._executable.entry(Array, self._fixed)
 
@@ -52,6 +61,12 @@ class Program:
     def _unbound_entry(self) -> Callable[..., Any]:
         return self._executable.entry(Array)
 
+    def _bind(self, values: Sequence[Any]) -> Values:
+        """The sizes for conformed arguments. A captured NumPy array, too, may have changed its shape."""
+        sizes = bind(self._arguments, values)
+        bind(self._graph.inputs[len(values) :], [np.asarray(x) for x in self._fixed])
+        return sizes
+
     def _attempt(self, values: Sequence[Any]) -> tuple[Array, ...] | None:
         """The outputs for conformed values, or None if this program doesn't serve them."""
         return self._unbound_entry(*values, *map(conform, self._fixed))  # type: ignore[no-any-return]
@@ -61,7 +76,7 @@ class Program:
         outputs: tuple[Array, ...] | None = self._entry(*values)
         if outputs is None:
             values = [conform(value) for value in values]
-            sizes = bind(self._arguments, values)
+            sizes = self._bind(values)
             outputs = self._attempt(values)
         if outputs is not None:
             return outputs

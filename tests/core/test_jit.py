@@ -1,0 +1,153 @@
+"""What `jit` takes and gives: numbers, static values, containers and any kind of callable."""
+
+import functools
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ferrule as fr
+
+X = np.arange(3.0)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4", "c8"])
+@pytest.mark.parametrize("numbers", [(True, False), (2, 100), (0.1, -0.0), (1j, 2 + 1j)])
+def test_python_numbers_are_weak_inputs(dtype, numbers):
+    f, x = fr.jit(lambda x, s: x * (s + s) + s), X.astype(dtype)
+    for s in numbers:
+        assert_array_equal(f(x, s), x * (s + s) + s, strict=True)
+    assert f.stats.compilations == 1
+
+
+def test_a_numpy_scalar_is_strong():
+    assert fr.jit(lambda x, s: x * s)(X.astype("f4"), np.float64(2)).dtype == fr.float64
+
+
+def test_an_integer_rounds_to_float32_as_it_does_without_jit():
+    x, s = np.zeros(1, "f4"), (1 << 53) + (1 << 29) + 1
+    assert_array_equal(fr.jit(fr.add)(x, s), x + s)
+
+
+def test_an_integer_argument_may_index_slice_and_size():
+    f, x = fr.jit(lambda x, k: (x[k], x[:k], fr.ones(abs(k)), k + 1)), np.arange(5)
+    for k in (0, 3, -2):
+        assert [np.asarray(r).tolist() for r in f(x, k)] == [x[k], list(x[:k]), [1] * abs(k), k + 1]
+    assert f.stats.compilations == 1
+
+
+def test_static_values_are_told_apart():
+    f = fr.jit(lambda x, s: (fr.copysign(x, s), repr(s)), static="s")
+    for s in (0.0, -0.0, 1, True, 1.0, 0.0):
+        got, text = f(X, s)
+        assert (np.asarray(got).tobytes(), text) == (np.copysign(X, s).tobytes(), repr(s))
+    assert f.stats.programs == 5
+
+
+def test_keywords_defaults_and_none():
+    def fn(x, y=None, *rest, scale=2, mode="add", **more):
+        y = 1 if y is None else y
+        return (x + y if mode == "add" else x - y) * scale + sum(rest) + 10 * sum(more.values())
+
+    f = fr.jit(fn)
+    calls = [
+        ((X,), {}),
+        ((X, 2 * X), {}),
+        ((), {"y": X, "x": 2 * X}),
+        ((X, None, X), {}),
+        ((X, X), {"mode": "sub"}),
+    ]
+    for args, kwargs in 2 * [*calls, ((X,), {"scale": 3, "extra": X})]:
+        assert_array_equal(f(*args, **kwargs), fn(*args, **kwargs))
+
+
+def test_results_keep_their_structure():
+    f = fr.jit(lambda p: {"z": [p["b"], None], "a": (p["a"] + 1, "text", 3), "order": list(p)})
+    for p in ({"b": X, "a": X}, {"a": X, "b": X}):
+        out = f(p)
+        assert (list(out), out["order"], out["a"][1:], out["z"][1]) == (
+            ["z", "a", "order"],
+            list(p),
+            ("text", 3),
+            None,
+        )
+        assert out["a"][0].tolist() == [1, 2, 3]
+
+
+def test_any_layout_of_input():
+    base = np.arange(24.0).reshape(4, 6)
+    unaligned = np.frombuffer(b"\0" + base.tobytes(), offset=1).reshape(4, 6)
+    f = fr.jit(lambda x: x * 2, shapes={"x": "n k"})
+    for x in (base.T, base[::-1, ::2], np.broadcast_to(base[0], (3, 6)), base.astype(">f8"), unaligned):
+        assert_array_equal(f(x), x * 2)
+    assert f.stats.compilations == 1
+
+
+def test_a_result_never_shares_an_arguments_memory():
+    x = X.copy()
+    first, second = fr.jit(lambda x: (x, x))(x)
+    x[:] = 9
+    first += 1
+    assert (first.tolist(), second.tolist()) == ([1, 2, 3], [0, 1, 2])
+
+
+def test_partials_and_decorators_keep_parameter_names():
+    def doubled(fn):
+        return functools.wraps(fn)(lambda *args, **kwargs: 2 * fn(*args, **kwargs))
+
+    f = fr.jit(functools.partial(doubled(lambda a, x, b: a * x + b), 3, b=1), shapes={"x": "n"})
+    assert [f(X[:n]).tolist() for n in (1, 3)] == [[2], [2, 8, 14]]
+    assert f.stats.compilations == 1
+
+
+def test_methods_and_callable_objects():
+    class Scale:
+        def __init__(self, k):
+            self.k = fr.asarray(k)
+
+        def __call__(self, x):
+            return x * self.k
+
+        @fr.jit(shapes={"x": "n"})
+        def apply(self, x):
+            return self(x)
+
+    two, three = Scale(2.0), Scale(3.0)
+    for f, k in [
+        (two.apply, 2),
+        (three.apply, 3),
+        (fr.jit(two), 2),
+        (fr.jit(three.__call__), 3),
+        (two.apply, 2),
+    ]:
+        assert_array_equal(f(X), X * k)
+
+
+@fr.jit
+def increment(x):
+    """Add one."""
+    return x + 1
+
+
+def test_a_jit_function_nests_and_pickles():
+    assert fr.jit(lambda x: increment(increment(x)))(X).tolist() == [2, 3, 4]
+    assert (increment.__name__, increment.__doc__, increment.stats.compilations) == (
+        "increment",
+        "Add one.",
+        0,
+    )
+    assert pickle.loads(pickle.dumps(fr.jit(fr.negative)))(X).tolist() == [0, -1, -2]
+
+
+def test_compile_explain_and_emit():
+    f = fr.jit(lambda x, y: fr.sum(x * y), shapes={"x": "n", "y": "m"})
+    program = f.compile(X, X)
+    assert (f.stats.calls, f.stats.compilations) == (0, 1)
+    assert float(program(X[:2], y=X[:2])) == 1
+    text = f.explain(X, X)
+    assert all(part in text for part in ("multiply", "n == m", "fr.sum(x * y)", "kernels"))
+    assert program.emit("llvm") and all("define" in kernel for kernel in program.emit("llvm"))
+    assert (float(f(X, X)), f.stats.compilations) == (5, 1)
+    with pytest.raises(fr.errors.InputDTypeError):
+        program(X, X.astype("f4"))

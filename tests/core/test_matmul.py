@@ -1,0 +1,82 @@
+"""Matrix products: generated kernels for the small, BLAS for the large."""
+
+import itertools
+
+import numpy as np
+import pytest
+import threadpoolctl
+from interpreted import plan_of
+from numpy.testing import assert_array_equal
+
+import ferrule as fr
+from ferrule.schedule.plan import Gemm, leaves
+
+rng = np.random.default_rng(0)
+
+
+def whole(shape, dtype):
+    """Small whole numbers, whose products are exact in any order."""
+    parts = rng.integers(-3, 4, (2, *shape))
+    return (parts[0] + 1j * parts[1] if dtype[0] == "c" else parts[0]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16", "i2"])
+@pytest.mark.parametrize("flips", ["", "a", "b", "ab"])
+def test_odd_empty_and_large_sizes_with_transposed_operands(dtype, flips):
+    def fn(a, b):
+        return (a.T if "a" in flips else a) @ (b.T if "b" in flips else b) + 1
+
+    f = fr.jit(fn, shapes={"a": "k m" if "a" in flips else "m k", "b": "n k" if "b" in flips else "k n"})
+    large = [(517, 523, 509), (1, 700, 700), (700, 700, 1), (700, 1, 700)] * (dtype != "i2")
+    for m, k, n in [*itertools.product([0, 1, 7, 67], repeat=3), *large]:
+        a, b = (
+            whole((k, m) if "a" in flips else (m, k), dtype),
+            whole((n, k) if "b" in flips else (k, n), dtype),
+        )
+        assert_array_equal(f(a, b), fn(a, b), strict=True)
+    assert f.stats.compilations == 1
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5,), (5,)),
+        ((5,), (3, 5, 4)),
+        ((3, 4, 5), (5,)),
+        ((2, 1, 9, 17), (3, 17, 11)),
+        ((3, 40, 33), (33, 20)),
+        ((0, 4, 5), (5, 2)),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f4", "c16", "bool"])
+def test_batches_and_vectors(left, right, dtype):
+    a, b = whole(left, dtype), whole(right, dtype)
+    assert_array_equal(fr.jit(fr.matmul)(a, b), a @ b, strict=True)
+    assert_array_equal(fr.matmul(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_views_of_operands(dtype):
+    def fn(a):
+        return a[:, 1:, ::-1] @ a[::-1, :, 3:], a[0, ::2] @ a[1, :, ::3], (a[0] @ a[1]).T, a[0, :1] @ a[1].T
+
+    f = fr.jit(fn, shapes={"a": "2 n n"})
+    for n in (3, 19, 401):
+        a = whole((2, n, n), dtype)
+        for got, want in zip(f(a), fn(a), strict=True):
+            assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c8"])
+def test_blas_gets_its_thread_setting_back(dtype):
+    import scipy.linalg  # noqa: F401
+
+    a = whole((1100, 1100), dtype)
+    program = fr.jit(lambda a: a @ a).compile(a)
+    assert any(isinstance(step, Gemm) for step in leaves(plan_of(program).steps))
+    with threadpoolctl.threadpool_limits(3, "blas"):
+        result = program(a)
+        assert {
+            pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"
+        } == {3}
+    assert_array_equal(result[::50], a[::50] @ a)

@@ -1,0 +1,83 @@
+"""What the scheduler folds, shares, drops, fuses and reuses."""
+
+import numpy as np
+import pytest
+from interpreted import plan_of
+from numpy.testing import assert_allclose
+
+import ferrule as fr
+from ferrule.schedule.plan import Launch, leaves
+
+X = np.random.default_rng(0).standard_normal((37, 50)).astype("f4")
+
+
+def compiled(fn, shape="n k"):
+    """The program for `fn(xp, x)`, checked against NumPy."""
+    program = fr.jit(lambda x: fn(fr, x), shapes={"x": shape}).compile(X)
+    assert_allclose(program(X), fn(np, X), rtol=1e-4, atol=1e-5, strict=True)
+    return program
+
+
+def launches(program):
+    return sum(isinstance(step, Launch) for step in leaves(plan_of(program).steps))
+
+
+def operations(program):
+    return [node.primitive.name for node in plan_of(program).graph.nodes]
+
+
+def softmax(xp, x):
+    e = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return e / xp.sum(e, axis=-1, keepdims=True)
+
+
+def layer_norm(xp, x):
+    return (x - xp.mean(x, axis=-1, keepdims=True)) / xp.sqrt(
+        xp.var(x, axis=-1, keepdims=True) + 1e-5
+    ) * 2 + 1
+
+
+def views(xp, x):
+    return xp.tanh(xp.flip(x.T, axis=0)[1:, ::2] * 2) + x.T[:-1, ::2]
+
+
+@pytest.mark.parametrize("fn", [softmax, layer_norm, views])
+@pytest.mark.parametrize("shape", ["n k", "n 50", "37 50"])
+def test_one_kernel(fn, shape):
+    assert launches(compiled(fn, shape)) == 1
+
+
+def test_constants_fold():
+    assert "exp" not in operations(compiled(lambda xp, x: x * xp.exp(xp.asarray(2.0, dtype=xp.float32) - 1)))
+
+
+def test_common_work_is_done_once():
+    assert operations(compiled(lambda xp, x: xp.sin(x + 1) * xp.sin(x + 1))).count("sin") == 1
+
+
+def test_dead_code_is_dropped():
+    assert "cos" not in operations(compiled(lambda xp, x: (xp.cos(x), -x)[1]))
+
+
+def test_layers_share_kernels_and_temporaries_share_slots():
+    def network(depth):
+        def fn(xp, x):
+            for _ in range(depth):
+                x = xp.tanh(layer_norm(xp, x) @ (X.T @ X / 500))
+            return x
+
+        return plan_of(compiled(fn, "n 50"))
+
+    short, long = network(3), network(9)
+    assert len(long.steps) > 2 * len(short.steps)
+    assert len(long.kernels) == len(short.kernels)
+    assert len(set(long.slots.values())) == len(set(short.slots.values()))
+
+
+def test_a_long_chain_needs_no_recursion():
+    def chain(xp, x):
+        for i in range(2500):
+            x = (x + i % 7) * 0.5
+        return x
+
+    assert launches(compiled(chain)) < 100
