@@ -167,7 +167,18 @@ def some_axes(rng, x):
 def arithmetic(program, rng):
     x, y = program.pick(exact=True), program.pick(exact=True)
     source = rng.choice(
-        ["x + y", "x - y", "x * y", "x / y", "x * x - y", "x // y", "x % y", "x * 3", "0.5 - x", "x ** 2"]
+        [
+            "x + y",
+            "x - y",
+            "x * y",
+            "x / y",
+            "x * x - y",
+            "x // y",
+            "x % y",
+            "x * 3",
+            "0.5 - x",
+            "xp.pow(x, 2) - 1",
+        ]
     )
     if "c" in x.kind + y.kind and source == "x / y":
         source = "x / (abs(y) + 1.0 + 1j)"

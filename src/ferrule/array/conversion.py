@@ -16,7 +16,7 @@ from ferrule.engines.devices import as_device
 from ferrule.errors import ArgumentError, DTypeError, Error, NumberOverflowError, ShapeError
 from ferrule.graph import Data, elementwise, indexing, shown, sources, views
 from ferrule.graph.elementwise import BROADCAST_FIX
-from ferrule.graph.sources import Literal
+from ferrule.graph.literal import Literal
 from ferrule.shapes import Dim, Shape
 from ferrule.shapes.guards import number_overflow
 

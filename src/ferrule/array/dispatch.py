@@ -12,8 +12,8 @@ from ferrule.array.tracing import Trace, Traced, active, check_owner
 from ferrule.errors import Phase
 from ferrule.errors.sites import public
 from ferrule.graph import Node, Primitive, sources
+from ferrule.graph.literal import Literal
 from ferrule.graph.node import sizes_in
-from ferrule.graph.sources import Literal
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -12,7 +12,7 @@ from ferrule.engines.base import Box
 from ferrule.errors import EscapedTracerError, TracedValueError
 from ferrule.errors.sites import user_site
 from ferrule.graph import Data, Node, sources
-from ferrule.graph.sources import Literal
+from ferrule.graph.literal import Literal
 from ferrule.shapes import Dim, Guard, Symbol, Values, evaluate, symbols_of
 
 active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("ferrule trace", default=None)

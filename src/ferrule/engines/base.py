@@ -8,8 +8,7 @@ from typing import Any
 
 from ferrule.engines.cache import DiskCache
 from ferrule.errors import Error, Phase
-from ferrule.graph import Graph, Node
-from ferrule.graph.indexing import Check
+from ferrule.graph import Graph
 from ferrule.schedule import Plan
 
 
@@ -57,9 +56,9 @@ class Engine(abc.ABC):
     def release_memory(self) -> None: ...
 
 
-def trap_error(check: Node, value: int, size: int) -> Error:
-    """The error for a check that failed in a kernel, at the line that built it."""
-    assert isinstance(check.primitive, Check)
-    error = check.primitive.failure(value % (1 << 64) if check.args[0].dtype.kind == "u" else value, size)
-    error.site, error.phase = check.site, Phase.EXECUTION
+def trap_error(graph: Graph, number: int, first: int, second: int) -> Error:
+    """The error for a check that failed in compiled code, at the line that built it."""
+    check = next(node for node in graph.checks if node.attrs["check"] == number)
+    error = check.primitive.failure(check, first, second)
+    error.site, error.phase = error.site or check.site, Phase.EXECUTION
     return error

@@ -12,36 +12,64 @@ from ferrule.engines.base import trap_error
 from ferrule.graph import Data
 from ferrule.ir.interpreter import interpret
 from ferrule.schedule.access import extent
-from ferrule.schedule.plan import Allocate, Choice, Gemm, Launch, Plan, Step
+from ferrule.schedule.plan import (
+    Allocate,
+    Branch,
+    Choice,
+    Copy,
+    ExitUnless,
+    Gemm,
+    Launch,
+    Loop,
+    Plan,
+    ReadSize,
+    Require,
+    Step,
+    Steps,
+)
 from ferrule.shapes import Values, evaluate
 
 
 def run_plan(plan: Plan, inputs: Sequence[Data], sizes: Values) -> list[Data]:
     """The outputs, for inputs that pass the plan's guards and the sizes that they give."""
     run = _Run(plan, inputs, sizes)
-    for step in plan.steps:
-        run.step(step)
-    shapes = (tuple(evaluate(size, sizes) for size in plan.buffers[buffer].shape) for buffer in plan.outputs)
+    run.steps(plan.steps)
+    shapes = (
+        tuple(evaluate(size, run.sizes) for size in plan.buffers[buffer].shape) for buffer in plan.outputs
+    )
     return [run.arrays[buffer].reshape(shape) for buffer, shape in zip(plan.outputs, shapes, strict=True)]
 
 
 class _Run:
     def __init__(self, plan: Plan, inputs: Sequence[Data], sizes: Values) -> None:
         self.plan = plan
-        self.sizes = sizes
+        self.sizes = dict(sizes)
         self.arrays = {i: np.ravel(data) for i, data in enumerate(inputs)}
         self.tenants: dict[int, int] = {}
 
+    def steps(self, steps: Steps) -> bool:
+        """Gives False if the enclosing loop is to end."""
+        for step in steps:
+            if isinstance(step, ExitUnless) and not self.arrays[step.buffers[0]][0]:
+                return False
+            self.step(step)
+        return True
+
+    def occupy(self, buffer: int, data: Data) -> None:
+        """The slot's last buffer is gone, so a memory plan that still needs it fails loudly."""
+        slot = self.plan.slots[buffer]
+        self.arrays.pop(self.tenants.get(slot, -1), None)
+        self.tenants[slot], self.arrays[buffer] = buffer, data
+
     def step(self, step: Step) -> None:
         match step:
-            case Allocate(buffer, slot):
-                # The slot's last buffer is gone, so a memory plan that still needs it fails loudly.
-                self.arrays.pop(self.tenants.get(slot, -1), None)
-                self.tenants[slot] = buffer
+            case Allocate((buffer,)):
                 shape, dtype = self.plan.buffers[buffer]
-                self.arrays[buffer] = np.full(
-                    [evaluate(size, self.sizes) for size in shape], 77, dtype.numpy
-                ).ravel()
+                self.occupy(
+                    buffer, np.full([evaluate(size, self.sizes) for size in shape], 77, dtype.numpy).ravel()
+                )
+            case Copy((source, target), move):
+                self.occupy(target, self.arrays.pop(source) if move else self.arrays[source].copy())
             case Choice(conditions, then, otherwise):
                 holds = all(evaluate(a, self.sizes) <= evaluate(b, self.sizes) for a, b in conditions)
                 self.step(then if holds else otherwise)
@@ -49,14 +77,25 @@ class _Run:
                 self.launch(step)
             case Gemm():
                 self.gemm(step)
+            case ReadSize((buffer,), symbol):
+                self.sizes[symbol] = int(self.arrays[buffer][0])
+            case Require(guard) if not guard.holds(self.sizes):
+                raise guard.error(self.sizes)
+            case Branch():
+                self.steps(step.then if self.arrays[step.buffers[0]][0] else step.otherwise)
+            case Loop(_, body, counter, turns):
+                for turn in itertools.count() if turns is None else range(evaluate(turns, self.sizes)):
+                    self.sizes[counter] = turn
+                    if not self.steps(body):
+                        break
 
     def launch(self, step: Launch) -> None:
         buffers = [self.arrays[b].view(real_part(self.plan.buffers[b].dtype).numpy) for b in step.buffers]
         scalars = [evaluate(scalar, self.sizes) for scalar in step.scalars]
         trap = interpret(step.kernel, buffers, scalars, evaluate(step.groups, self.sizes))
         if trap is not None:
-            assert step.effect is not None
-            raise trap_error(self.plan.graph.effects[step.effect], *trap)
+            assert step.check is not None
+            raise trap_error(self.plan.graph, step.check, *trap)
 
     def gemm(self, step: Gemm) -> None:
         rows, columns, depth = (evaluate(size, self.sizes) for size in step.sizes)

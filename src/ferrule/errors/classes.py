@@ -155,6 +155,23 @@ class UnsupportedError(Error, NotImplementedError):
     kind = ErrorKind.UNSUPPORTED
 
 
+class NoRuleError(UnsupportedError):
+    """A transform met an operation that it has no rule for."""
+
+    transform: str
+    operation: str
+
+
+class RuleError(ValidationError, ValueError):
+    """A user's derivative rule raised, which is kept as the cause, or gave the wrong thing."""
+
+
+class NonScalarError(ShapeError, TypeError):
+    """A gradient was asked of something other than a real scalar."""
+
+    shape: tuple[Any, ...]
+
+
 class RuntimeStateError(Error, RuntimeError):
     """The request is sound, but the process or the machine can't serve it now."""
 
@@ -163,6 +180,10 @@ class RuntimeStateError(Error, RuntimeError):
 
 class EscapedTracerError(RuntimeStateError):
     """An array from inside a traced function was used after the trace had ended."""
+
+
+class TwoTapesError(RuntimeStateError, ValueError):
+    tapes: tuple[str, str]
 
 
 class NoDeviceError(RuntimeStateError, ValueError):

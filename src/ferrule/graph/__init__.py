@@ -1,6 +1,6 @@
 """The immutable graph. Each primitive is defined once, with its shape rule and its NumPy reference."""
 
-from ferrule.graph import elementwise, indexing, reductions, sources, views
+from ferrule.graph import calls, computed, control, elementwise, indexing, reductions, sources, views
 from ferrule.graph.graph import Graph
 from ferrule.graph.node import PRIMITIVES, ArrayType, Data, Node, Primitive, Rules, reachable, shown
 
@@ -12,6 +12,9 @@ __all__ = [
     "Node",
     "Primitive",
     "Rules",
+    "calls",
+    "computed",
+    "control",
     "elementwise",
     "indexing",
     "reachable",

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any, Literal
+
 import numpy as np
 
 from ferrule.dtypes import int64
 from ferrule.errors import ArgumentError, Error
-from ferrule.graph.node import ArrayType, Data, Primitive, Rules, Typed, shown
+from ferrule.graph import views
+from ferrule.graph.elementwise import choose
+from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, full, shown
+from ferrule.graph.sources import iota
 from ferrule.shapes import Dim, total
 from ferrule.shapes.guards import out_of_range
 
 
 class Concat(Primitive):
+    linear = True
+
     def infer(self, rules: Rules, *parts: Typed, axis: int) -> ArrayType:
         def why() -> str:
             shapes = ", ".join(list(dict.fromkeys(shown(part.shape) for part in parts))[:4])
@@ -28,14 +36,27 @@ class Concat(Primitive):
     def reference(self, *parts: Data, axis: int) -> Data:
         return np.concatenate(parts, axis=axis)
 
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        axis, parts = node.attrs["axis"], []
+        starts: list[Dim] = [0] * len(node.shape)
+        for part in node.args:
+            parts.append(
+                views.slice_(cotangent, starts=tuple(starts), steps=(1,) * len(starts), shape=part.shape)
+            )
+            starts[axis] += part.shape[axis]
+        return parts
+
+    def batch(self, size: Dim, *parts: Node, axis: int) -> Node:
+        return self(*parts, axis=axis + 1)
+
 
 class Check(Primitive):
     """Passes integers through, and fails at run time on one that its consumer couldn't take."""
 
     can_fail = True
 
-    def failure(self, value: int, size: int) -> Error:
-        raise NotImplementedError
+    def batch(self, batch: Dim, x: Node, /, **attrs: Any) -> Node:
+        return self(x, **attrs)
 
 
 class CheckIndex(Check):
@@ -47,12 +68,12 @@ class CheckIndex(Check):
     def reference(self, x: Data, *, size: int) -> Data:
         bad = (x < -size) | (x >= size)
         if bad.any():
-            raise self.failure(int(x[bad][0]), size)
+            raise out_of_range(int(x[bad][0]), size)
         x = x.astype(np.int64)
         return np.where(x < 0, x + size, x)
 
-    def failure(self, value: int, size: int) -> Error:
-        return out_of_range(value, size)
+    def failure(self, node: Node, first: int, second: int) -> Error:
+        return out_of_range(first % (1 << 64) if node.args[0].dtype.kind == "u" else first, second)
 
 
 class CheckExponent(Check):
@@ -63,13 +84,17 @@ class CheckExponent(Check):
 
     def reference(self, x: Data) -> Data:
         if (x < 0).any():
-            raise self.failure(int(x.min()), 0)
+            raise _negative_power(int(x.min()))
         return x
 
-    def failure(self, value: int, size: int) -> Error:
-        return ArgumentError(
-            f"an integer can't be raised to the negative power {value}", fix="make the base a float"
-        )
+    def failure(self, node: Node, first: int, second: int) -> Error:
+        return _negative_power(first)
+
+
+def _negative_power(value: int) -> Error:
+    return ArgumentError(
+        f"an integer can't be raised to the negative power {value}", fix="make the base a float"
+    )
 
 
 class Gather(Primitive):
@@ -81,8 +106,66 @@ class Gather(Primitive):
     def reference(self, x: Data, *indices: Data) -> Data:
         return np.asarray(x[indices])
 
+    def jvp(self, node: Node, *tangents: Any) -> Tangent:
+        return node.with_args([tangents[0], *node.args[1:]])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        x, *indices = node.args
+        return [scatter(x.like(0), cotangent, *indices, mode="add")]
+
+    def batch(self, size: Dim, x: Node, *indices: Node) -> Node:
+        return self(x, _batch_index(indices[0]), *indices)
+
+
+class Scatter(Primitive):
+    """`x`, with `values` set at or added to `x[i, j, ...]`, in order: of repeated indices, the last is set."""
+
+    def infer(
+        self, rules: Rules, x: Typed, values: Typed, *indices: Typed, mode: Literal["set", "add"]
+    ) -> ArrayType:
+        rules.kind(x.dtype, "biufc" if mode == "set" else "iufc")
+        return ArrayType(x.shape, x.dtype)
+
+    def reference(self, x: Data, values: Data, *indices: Data, mode: str) -> Data:
+        return self.overwrite(np.array(x, order="C"), values, *indices, mode=mode)
+
+    def overwrite(self, x: Data, values: Data, *indices: Data, mode: str) -> Data:
+        # With flat indices, NumPy's order doesn't depend on anyone's strides.
+        rows = values.reshape(indices[0].size, *x.shape[len(indices) :])
+        if mode == "add":
+            np.add.at(x, tuple(map(np.ravel, indices)), rows)
+        else:
+            x[tuple(map(np.ravel, indices))] = np.ascontiguousarray(rows)
+        return x
+
+    def jvp(self, node: Node, *tangents: Tangent) -> Tangent:
+        x, values, *indices = node.args
+        return node.with_args([tangents[0] or x.like(0), tangents[1] or values.like(0), *indices])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        x, values, *indices = node.args
+        taken = gather(cotangent, *indices)
+        if node.attrs["mode"] == "add":
+            return [cotangent, taken]
+        turns = views.reshape(iota(size=indices[0].size), shape=indices[0].shape)
+        board = full(ArrayType(x.shape[: len(indices)], int64), 0)
+        kept = gather(scatter(board, turns, *indices, mode="set"), *indices).eq(turns)
+        kept = views.reshape(kept, shape=turns.shape + (1,) * (len(values.shape) - len(turns.shape)))
+        cleared = node.with_args([cotangent, values.like(0), *indices])
+        return [cleared, choose(views.broadcast(kept, shape=taken.shape), taken, 0)]
+
+    def batch(self, size: Dim, x: Node, values: Node, *indices: Node, mode: str) -> Node:
+        return self(x, values, _batch_index(indices[0]), *indices, mode=mode)
+
+
+def _batch_index(index: Node) -> Node:
+    """For each element of a batched index, its position in the batch."""
+    column = views.reshape(iota(size=index.shape[0]), shape=(index.shape[0], *[1] * (len(index.shape) - 1)))
+    return views.broadcast(column, shape=index.shape)
+
 
 concat = Concat("concat")
 check_index = CheckIndex("check_index")
 check_exponent = CheckExponent("check_exponent")
 gather = Gather("gather")
+scatter = Scatter("scatter")

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule.dtypes import DType, as_dtype
-from ferrule.errors import DTypeError, Site
+from ferrule.errors import DTypeError, Error, NoRuleError, Site, UnsupportedOperation
 from ferrule.errors.sites import user_site
+from ferrule.graph.literal import Data as Data
+from ferrule.graph.literal import Literal
 from ferrule.shapes import Dim, Expr, Guard, Shape, Symbol, divisions, product, proves_at_most, substitute
 
-Data = NDArray[Any]
+Tangent: TypeAlias = "Node | None"
 
 #: Every primitive by name. Graphs are printed and keyed by these names.
 PRIMITIVES: dict[str, Primitive] = {}
@@ -45,10 +46,28 @@ class ArrayType(NamedTuple):
         return f"{self.dtype.token}[{', '.join(map(str, self.shape))}]"
 
 
-class Node:
-    """One array in a graph. Nodes never change, and each is newer than its arguments."""
+def _operator(name: str, order: int = 1) -> Callable[[Node, Any], Node]:
+    return lambda self, other: PRIMITIVES[name](*(self, self.like(other))[::order])
 
-    __slots__ = ("args", "attrs", "dtype", "guards", "primitive", "serial", "shape", "site")
+
+class Node:
+    """One array in a graph. Nodes never change, and each is newer than its arguments.
+
+    Its operators are for writing rules: they neither promote nor broadcast, except Python numbers.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "attrs",
+        "dtype",
+        "guards",
+        "primitive",
+        "results",
+        "serial",
+        "shape",
+        "site",
+    )
 
     def __init__(
         self,
@@ -58,6 +77,7 @@ class Node:
         result: ArrayType,
         guards: tuple[Guard, ...] = (),
         site: Site | None = None,
+        results: tuple[ArrayType, ...] = (),
     ) -> None:
         self.primitive = primitive
         self.args = args
@@ -65,6 +85,8 @@ class Node:
         self.shape, self.dtype = result
         self.guards = guards
         self.site = site
+        #: The types of a primitive with several results. Its own type then means nothing.
+        self.results = results
         self.serial = next(_serials)
 
     @property
@@ -75,13 +97,38 @@ class Node:
     def size(self) -> Dim:
         return product(self.shape)
 
+    def with_args(self, args: Iterable[Node], **changes: Any) -> Node:
+        """The same operation on other operands of the same types, perhaps with other attributes."""
+        attrs = {**self.attrs, **changes} if changes else self.attrs
+        return Node(self.primitive, tuple(args), attrs, self.type, (), self.site, self.results)
+
     def with_sizes(self, values: Mapping[Symbol, Dim]) -> Node:
-        attrs = {name: _substituted(value, values) for name, value in self.attrs.items()}
-        result = ArrayType(_substituted(self.shape, values), self.dtype)
-        return Node(self.primitive, self.args, attrs, result, site=self.site)
+        attrs = {name: substituted(value, values) for name, value in self.attrs.items()}
+        result, *results = (
+            ArrayType(substituted(shape, values), dtype) for shape, dtype in (self.type, *self.results)
+        )
+        return Node(self.primitive, self.args, attrs, result, (), self.site, tuple(results))
+
+    def like(self, value: Any) -> Node:
+        """A number as an array of this one's type. A node stays as it is."""
+        return value if isinstance(value, Node) else full(self.type, value)
+
+    __add__, __radd__ = _operator("add"), _operator("add", -1)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", -1)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", -1)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", -1)
+    __lt__, __gt__, eq = _operator("less"), _operator("less", -1), _operator("equal")
+
+    def __neg__(self) -> Node:
+        return PRIMITIVES["negative"](self)
 
     def __repr__(self) -> str:
         return f"<{self.primitive.name} {self.type}>"
+
+
+def full(kind: ArrayType, value: Any) -> Node:
+    scalar = PRIMITIVES["constant"](value=Literal(value, kind.dtype))
+    return PRIMITIVES["broadcast"](scalar, shape=kind.shape) if kind.shape else scalar
 
 
 class Rules:
@@ -134,6 +181,8 @@ class Primitive:
 
     #: It can fail at run time, so it runs even if nothing uses its result.
     can_fail = False
+    #: It is linear in all its operands together, and so is its own derivative.
+    linear = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -147,6 +196,28 @@ class Primitive:
     def reference(self, /, *args: Any, **attrs: Any) -> Data:
         """The meaning, in NumPy. Eager mode runs this, and compiled code is tested against it."""
         raise NotImplementedError
+
+    def jvp(self, node: Node, /, *tangents: Any) -> Tangent:
+        """The derivative: the node's tangent, linear in those of its operands. None stands for zero."""
+        if not self.linear:
+            raise no_rule("differentiation", node)
+        return node.with_args(t or arg.like(0) for t, arg in zip(tangents, node.args, strict=True))
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        """The adjoint, for each operand that is `linear`, under the inner product `real(conj(a) * b)`."""
+        raise no_rule("reverse mode", node, "a custom_jvp rule must be linear in its tangents")
+
+    def batch(self, size: Dim, /, *args: Any, **attrs: Any) -> Node:
+        """The operation on operands that all have an extra leading axis of `size`."""
+        raise NotImplementedError
+
+    def failure(self, node: Node, first: int, second: int) -> Error:
+        """If it can fail: the error for the two values that compiled code reported."""
+        raise NotImplementedError
+
+    def is_effect(self, node: Node) -> bool:
+        """Whether the node runs even if nothing uses its result."""
+        return self.can_fail
 
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         rules = Rules(self.name)
@@ -163,10 +234,29 @@ class Primitive:
         return self.name
 
 
-def _substituted(value: Any, values: Mapping[Symbol, Dim]) -> Any:
+def no_rule(
+    transform: str, node: Node, fix: str = "give it one with fr.custom_jvp, or cut it off with fr.detach"
+) -> Error:
+    operation = (node.site.op if node.site else None) or node.primitive.name
+    return NoRuleError(
+        f"{transform} has no rule for {operation}",
+        transform=transform,
+        operation=operation,
+        reason=UnsupportedOperation(operation),
+        site=node.site,
+        fix=fix,
+    )
+
+
+def substituted(value: Any, values: Mapping[Symbol, Dim]) -> Any:
+    """An attribute or shape with symbols replaced. One that holds sizes of its own has `with_sizes`."""
     if isinstance(value, tuple):
-        return tuple(_substituted(item, values) for item in value)
-    return substitute(value, values) if isinstance(value, Expr) else value
+        return tuple(substituted(item, values) for item in value)
+    if isinstance(value, Expr):
+        return substitute(value, values)
+    if isinstance(value, Guard):
+        return replace(value, left=substitute(value.left, values), right=substitute(value.right, values))
+    return value.with_sizes(values) if values and hasattr(value, "with_sizes") else value
 
 
 def sizes_in(value: Any) -> list[Expr]:
@@ -176,13 +266,13 @@ def sizes_in(value: Any) -> list[Expr]:
     return [value] if isinstance(value, Expr) else []
 
 
-def reachable(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they depend on, each after its arguments."""
-    seen = set(roots)
+def reachable(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The roots and all that they depend on, short of the `known` nodes, each after its arguments."""
+    seen = {root for root in roots if root not in known}
     pending = list(seen)
     while pending:
         for arg in pending.pop().args:
-            if arg not in seen:
+            if arg not in seen and arg not in known:
                 seen.add(arg)
                 pending.append(arg)
     return sorted(seen, key=lambda node: node.serial)

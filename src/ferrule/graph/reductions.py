@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ferrule.dtypes import DType
 from ferrule.dtypes.promotion import integer_range
-from ferrule.graph import elementwise
-from ferrule.graph.node import ArrayType, Data, Primitive, Rules, Typed, shown
-from ferrule.shapes import Guard
+from ferrule.graph import elementwise, views
+from ferrule.graph.elementwise import choose, conj, total
+from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, shown
+from ferrule.shapes import Dim, Guard
 
 #: Below this many terms, adding in order is as accurate as NumPy's pairwise blocks.
 _SHORT_SUM = 128
@@ -42,8 +44,32 @@ class Reduction(Primitive):
     def reference(self, x: Data, *, axes: tuple[int, ...]) -> Data:
         return np.asarray(self.ufunc.reduce(x, axis=axes, dtype=x.dtype))
 
+    def batch(self, size: Dim, x: Node, *, axes: tuple[int, ...]) -> Node:
+        return self(x, axes=tuple(axis + 1 for axis in axes))
+
+
+def spread(reduced: Node, node: Node) -> Node:
+    """Something shaped as a reduction's result, repeated along the axes that were reduced."""
+    shape = node.args[0].shape
+    kept = tuple(1 if axis in node.attrs["axes"] else size for axis, size in enumerate(shape))
+    return views.broadcast(views.reshape(reduced, shape=kept), shape=shape)
+
+
+class Extreme(Reduction):
+    def jvp(self, node: Node, *tangents: Any) -> Tangent:
+        """Elements that tie share the derivative equally."""
+        [x], axes = node.args, node.attrs["axes"]
+        chosen = x.eq(spread(node, node))
+        ties = sum_(choose(chosen, x.like(1), 0), axes=axes)
+        return elementwise.scale(sum_(choose(chosen, tangents[0], 0), axes=axes), 1 / ties)
+
 
 class Sum(Reduction):
+    linear = True
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        return [spread(cotangent, node)]
+
     def reference(self, x: Data, *, axes: tuple[int, ...]) -> Data:
         count = math.prod(x.shape[axis] for axis in axes)
         if x.dtype.kind not in "fc" or count <= _SHORT_SUM:
@@ -73,11 +99,29 @@ class Matmul(Primitive):
     def reference(self, a: Data, b: Data) -> Data:
         return np.asarray(a @ b)
 
+    def jvp(self, node: Node, *tangents: Tangent) -> Tangent:
+        (a, b), (da, db) = node.args, tangents
+        return total([da and self(da, b), db and self(a, db)])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        a, b = node.args
+        if all(linear):
+            return super().transpose(node, cotangent, linear)
+        return [self(cotangent, _adjoint(b)), None] if linear[0] else [None, self(_adjoint(a), cotangent)]
+
+    def batch(self, size: Dim, a: Node, b: Node) -> Node:
+        return self(a, b)
+
+
+def _adjoint(x: Node) -> Node:
+    *batch, rows, columns = range(len(x.shape))
+    return views.permute(conj(x), axes=(*batch, columns, rows))
+
 
 sum_ = Sum("sum", elementwise.add, np.add)
 prod = Reduction("prod", elementwise.multiply, np.multiply)
-max_ = Reduction("max", elementwise.maximum, np.maximum)
-min_ = Reduction("min", elementwise.minimum, np.minimum)
+max_ = Extreme("max", elementwise.maximum, np.maximum)
+min_ = Extreme("min", elementwise.minimum, np.minimum)
 any_ = Reduction("any", elementwise.or_, np.logical_or)
 all_ = Reduction("all", elementwise.and_, np.logical_and)
 matmul = Matmul("matmul")

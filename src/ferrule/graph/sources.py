@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
-from typing import Any
-
 import numpy as np
 
 from ferrule.dtypes import DType, as_dtype, int64
 from ferrule.dtypes.promotion import integer_range
-from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules
+from ferrule.graph.literal import Data, Literal
+from ferrule.graph.node import ArrayType, Node, Primitive, Rules
 from ferrule.shapes import Dim, Guard, Shape, Symbol
 
 
@@ -31,34 +28,6 @@ class Input(Primitive):
         symbol: Symbol | None = None,
     ) -> ArrayType:
         return ArrayType(shape, dtype)
-
-
-class Literal:
-    """Constant data, compared by its bytes: `0.0` is not `-0.0`, and a NaN is itself."""
-
-    def __init__(self, data: Any, dtype: DType | None = None) -> None:
-        with np.errstate(over="ignore"):
-            self.data: Data = np.array(data, dtype=(dtype or as_dtype(data.dtype)).numpy, order="C")
-        self.data.flags.writeable = False
-
-    @functools.cached_property
-    def key(self) -> str:
-        data = self.data
-        content = (
-            hashlib.sha256(data.reshape(-1).view(np.uint8).data).hexdigest()
-            if data.ndim
-            else data.tobytes().hex()
-        )
-        return f"{data.dtype.str}{data.shape}{content}"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Literal) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __repr__(self) -> str:
-        return f"<{self.data.size} values>" if self.data.ndim else str(self.data)
 
 
 class Constant(Primitive):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ferrule.errors import ShapeError
 from ferrule.graph.elementwise import BROADCAST_FIX
-from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Typed, shown
+from ferrule.graph.node import PRIMITIVES, ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, shown
 from ferrule.shapes import Dim, Guard, Shape, exact_quotient, floordiv, interval_of, mod, product, recombine
 
 Index = tuple[Dim, ...]
 
 
 class View(Primitive):
+    linear = True
+
     def source_index(self, node: Node, index: Index) -> Index:
         """Where the element of `node` at `index` is in its operand."""
         raise NotImplementedError
@@ -50,6 +52,16 @@ class Broadcast(View):
         trailing = index[len(index) - len(source) :]
         return tuple(0 if size == 1 else i for size, i in zip(source, trailing, strict=True))
 
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        source = node.args[0].shape
+        padded = (1,) * (len(node.shape) - len(source)) + source
+        axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        return [reshape(PRIMITIVES["sum"](cotangent, axes=axes), shape=source)]
+
+    def batch(self, size: Dim, x: Node, *, shape: Shape) -> Node:
+        padded = (size, *[1] * (len(shape) + 1 - len(x.shape)), *x.shape[1:])
+        return self(reshape(x, shape=padded), shape=(size, *shape))
+
 
 class Reshape(Rearrangement):
     """At most one size is a literal -1, which stands for whatever is left."""
@@ -78,6 +90,15 @@ class Reshape(Rearrangement):
     def result_index(self, node: Node, index: Index) -> Index:
         return _regroup(index, node.args[0].shape, node.shape)
 
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        return [self(cotangent, shape=node.args[0].shape)]
+
+    def batch(self, size: Dim, x: Node, *, shape: Shape) -> Node:
+        # A -1 is resolved first, since it would be ambiguous in an empty batch.
+        return self(
+            x, shape=(size, *self.infer(Rules(self.name), ArrayType(x.shape[1:], x.dtype), shape=shape).shape)
+        )
+
 
 class Permute(Rearrangement):
     def infer(self, rules: Rules, x: Typed, *, axes: tuple[int, ...]) -> ArrayType:
@@ -92,6 +113,12 @@ class Permute(Rearrangement):
     def result_index(self, node: Node, index: Index) -> Index:
         return tuple(index[axis] for axis in node.attrs["axes"])
 
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        return [self(cotangent, axes=tuple(map(node.attrs["axes"].index, range(len(node.shape)))))]
+
+    def batch(self, size: Dim, x: Node, *, axes: tuple[int, ...]) -> Node:
+        return self(x, axes=(0, *(axis + 1 for axis in axes)))
+
 
 class Slice(View):
     """Along each axis, `shape` elements from `starts` at intervals of `steps`. The caller keeps it in range."""
@@ -105,11 +132,46 @@ class Slice(View):
         self, x: Data, *, starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]
     ) -> Data:
         onward = tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))
-        return x[onward][tuple(map(slice, shape))]
+        return x[(*onward, ...)][(*map(slice, shape), ...)]  # type: ignore[arg-type]
 
     def source_index(self, node: Node, index: Index) -> Index:
         axes = zip(node.attrs["starts"], node.attrs["steps"], index, strict=True)
         return tuple(start + step * i for start, step, i in axes)
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        [x], starts, steps = node.args, node.attrs["starts"], node.attrs["steps"]
+        if node.shape == x.shape and set(steps) <= {1, -1}:  # a flip is its own inverse
+            return [node.with_args([cotangent])]
+        return [update_slice(x.like(0), cotangent, starts=starts, steps=steps)]
+
+    def batch(self, size: Dim, x: Node, *, starts: Index, steps: tuple[int, ...], shape: Shape) -> Node:
+        return self(x, starts=(0, *starts), steps=(1, *steps), shape=(size, *shape))
+
+
+class UpdateSlice(Primitive):
+    """`x`, with `values` in place of the slice of their shape. It works in place if nothing else needs `x`."""
+
+    linear = True
+
+    def infer(
+        self, rules: Rules, x: Typed, values: Typed, *, starts: Index, steps: tuple[int, ...]
+    ) -> ArrayType:
+        return ArrayType(x.shape, x.dtype)
+
+    def reference(self, x: Data, values: Data, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Data:
+        return self.overwrite(np.array(x, order="C"), values, starts=starts, steps=steps)
+
+    def overwrite(self, x: Data, values: Data, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Data:
+        slice_.reference(x, starts=starts, steps=steps, shape=values.shape)[...] = values
+        return x
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        values = node.args[1]
+        taken = slice_(cotangent, shape=values.shape, **node.attrs)
+        return [node.with_args([cotangent, values.like(0)]), taken]
+
+    def batch(self, size: Dim, x: Node, values: Node, *, starts: Index, steps: tuple[int, ...]) -> Node:
+        return self(x, values, starts=(0, *starts), steps=(1, *steps))
 
 
 class Pick(View):
@@ -123,11 +185,33 @@ class Pick(View):
         return np.moveaxis(x, axis, 0)[position, ...]
 
     def source_index(self, node: Node, index: Index) -> Index:
-        axis, position = node.attrs["axis"], node.attrs["position"]
-        size = node.args[0].shape[axis]
-        low, high = interval_of(position)
-        position = position if low >= 0 else position + size if high < 0 else mod(position, size)
-        return (*index[:axis], position, *index[axis:])
+        axis = node.attrs["axis"]
+        return (*index[:axis], from_start(node.attrs["position"], node.args[0].shape[axis]), *index[axis:])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        [x], axis = node.args, node.attrs["axis"]
+        values = reshape(cotangent, shape=(*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        starts = self.source_index(node, (0,) * len(node.shape))
+        return [update_slice(x.like(0), values, starts=starts, steps=(1,) * len(starts))]
+
+    def batch(self, size: Dim, x: Node, *, axis: int, position: Dim) -> Node:
+        return self(x, axis=axis + 1, position=position)
+
+
+class Fence(View):
+    """The identity, except that what is computed from it is never shared with what was computed before it."""
+
+    def infer(self, rules: Rules, x: Typed, *, number: int) -> ArrayType:
+        return ArrayType(x.shape, x.dtype)
+
+    def source_index(self, node: Node, index: Index) -> Index:
+        return index
+
+
+def from_start(position: Dim, size: Dim) -> Dim:
+    """A valid position along an axis, counted from its start."""
+    low, high = interval_of(position)
+    return position if low >= 0 else position + size if high < 0 else mod(position, size)
 
 
 def flat_offset(index: Index, shape: Shape) -> Dim:
@@ -178,3 +262,5 @@ reshape = Reshape("reshape")
 permute = Permute("permute")
 slice_ = Slice("slice")
 pick = Pick("pick")
+fence = Fence("fence")
+update_slice = UpdateSlice("update_slice")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ferrule.graph import Data, Graph, Node, elementwise, sources
@@ -20,6 +22,21 @@ def lift_constants(graph: Graph) -> tuple[Graph, list[Data]]:
 
     graph = graph.rewrite(lift)
     return replace(graph, inputs=(*graph.inputs, *lifted)), list(lifted.values())
+
+
+def number_checks(graph: Graph, numbers: Iterator[int] | None = None) -> Graph:
+    """Give each node that can fail the number by which compiled code will report it."""
+    numbers = numbers or itertools.count()
+
+    def number(_: Node, node: Node) -> Node:
+        changes: dict[str, object] = {
+            k: number_checks(v, numbers) for k, v in node.attrs.items() if isinstance(v, Graph)
+        }
+        if node.primitive.can_fail:
+            changes["check"] = next(numbers)
+        return node.with_args(node.args, **changes) if changes else node
+
+    return graph.rewrite(number) if graph.checks else graph
 
 
 def separate_outputs(graph: Graph) -> Graph:

@@ -6,6 +6,8 @@ from collections import Counter
 
 from ferrule.graph import Graph, Node, indexing, reductions, sources, views
 from ferrule.graph.elementwise import Elementwise
+from ferrule.graph.opaque import result
+from ferrule.schedule.custom import LOWERINGS
 from ferrule.shapes import estimate
 
 LOAD = 2
@@ -15,7 +17,7 @@ LAUNCH = 2000
 GRAIN = 1 << 17
 
 _CACHED_BYTES = 1 << 19
-_ALWAYS_STORED = (sources.input_, reductions.matmul, indexing.concat)
+_ALWAYS_STORED = (sources.input_, reductions.matmul, indexing.concat, views.update_slice, result)
 
 
 def round_trip(node: Node) -> int:
@@ -38,7 +40,7 @@ def weigh(graph: Graph) -> dict[Node, int]:
 
     for node in graph.nodes:
         operands = sum(map(as_operand, set(node.args)))
-        if node.primitive in _ALWAYS_STORED:
+        if node.primitive in _ALWAYS_STORED or node.primitive in LOWERINGS:
             weights[node] = LOAD
         elif node.primitive is views.broadcast:
             weights[node] = min(operands, LOAD)

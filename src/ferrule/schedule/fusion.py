@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ferrule.graph import Graph, Node, indexing, reductions, sources, views
+from ferrule.graph.opaque import result
 from ferrule.graph.views import Index
 from ferrule.schedule import cost
 from ferrule.schedule.access import (
@@ -26,6 +28,7 @@ from ferrule.schedule.access import (
     needed_scope,
     new_loops,
 )
+from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.reductions import partial
 from ferrule.shapes import Dim, estimate, product, symbols_of
 
@@ -44,8 +47,10 @@ class Write(NamedTuple):
 class Group:
     """The elements that one kernel computes. Groups run in order of `position`."""
 
-    position: int
+    position: float
     loops: Scope
+    #: In place of a kernel: a node that brings its own steps.
+    opaque: Node | None = None
     writes: list[Write] = field(default_factory=list)
     #: From the results back to the operands.
     members: dict[Element, Access] = field(default_factory=dict)
@@ -93,7 +98,13 @@ class _Fuser:
         uses = self.uses.pop(node, {})
         if node not in self.due and not uses:
             return
-        if node not in self.due and self.worth_recomputing(node, uses):
+        if node.primitive is result:
+            self.need(node.args[0], math.inf)
+        elif node.primitive in LOWERINGS:
+            self.run_alone(node, node.args, node.serial)
+        elif node.primitive is views.update_slice:
+            self.update(node)
+        elif node not in self.due and self.worth_recomputing(node, uses):
             for use, scope in uses.items():
                 self.compute(node, use, scope)
         elif 0 not in node.shape and not self.store_in_passing(node, uses):
@@ -137,7 +148,33 @@ class _Fuser:
         for operand in needs.operands:
             self.use(group, operand, scope + needs.loops)
         for read in needs.reads:
-            self.due[read.node] = min(self.due.get(read.node, math.inf), group.position)
+            self.need(read.node, group.position)
+
+    def need(self, node: Node, position: float) -> None:
+        self.due[node] = min(self.due.get(node, math.inf), position)
+
+    def run_alone(self, node: Node, operands: Sequence[Node], position: float) -> None:
+        self.groups.append(Group(position, (), node))
+        for operand in operands:
+            self.need(operand, position)
+
+    def update(self, node: Node) -> None:
+        """Take over or copy the old array, then write the new values into it."""
+        old, values = node.args
+        self.run_alone(node, [old], node.serial - 0.5)
+        if 0 in values.shape:
+            return
+        loops, index = new_loops(values.shape, 0)
+        target = tuple(
+            a + step * i for a, step, i in zip(node.attrs["starts"], node.attrs["steps"], index, strict=True)
+        )
+        self.groups.append(
+            group := Group(node.serial, loops, writes=[Write(Element(node, target), Element(values, index))])
+        )
+        if old in self.shared[values]:  # read it first, so that it can still be taken over
+            self.need(values, node.serial - 0.5)
+        else:
+            self.use(group, Element(values, index), loops)
 
     def use(self, group: Group, element: Element, scope: Scope) -> None:
         self.uses[element.node].setdefault(_Use(group, element.at), needed_scope(scope, element.at))

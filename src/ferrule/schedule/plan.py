@@ -1,15 +1,15 @@
-"""What an engine is given: buffers, and the steps that fill them."""
+"""What an engine is given: buffers, and the steps that fill them. Buffers are named by their numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ferrule.dtypes import DType
 from ferrule.graph import ArrayType, Graph
 from ferrule.ir.verify import Verified
-from ferrule.shapes import Dim, Symbol, substitute
+from ferrule.shapes import Dim, Guard, Symbol, substitute
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Launch:
     groups: Dim
     #: In the units of `ferrule.schedule.cost`.
     work: Dim
-    #: Which of the graph's effects has failed if the kernel traps.
-    effect: int | None = None
+    #: Which of the graph's checks has failed if the kernel traps.
+    check: int | None = None
 
     def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Launch:
         scalars = tuple(substitute(scalar, sizes) for scalar in self.scalars)
@@ -49,6 +49,10 @@ class Gemm:
     sizes: tuple[Dim, Dim, Dim]  # rows, columns, depth
     matrices: tuple[Matrix, ...]  # left, right, out
 
+    @property
+    def buffers(self) -> tuple[int, ...]:
+        return tuple(matrix.buffer for matrix in self.matrices)
+
     def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Gemm:
         moved = (
             m._replace(buffer=buffers[m.buffer], offset=substitute(m.offset, sizes)) for m in self.matrices
@@ -58,11 +62,15 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Choice:
-    """`then` if `a <= b` for every pair of `conditions`, and else `otherwise`."""
+    """`then` if `a <= b` for every pair of `conditions`, and else `otherwise`. Both do the same job."""
 
     conditions: tuple[tuple[Dim, Dim], ...]
     then: Work
     otherwise: Work
+
+    @property
+    def buffers(self) -> tuple[int, ...]:
+        return self.otherwise.buffers
 
     def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Choice:
         return Choice(self.conditions, self.then.bind(buffers, sizes), self.otherwise.bind(buffers, sizes))
@@ -70,14 +78,65 @@ class Choice:
 
 @dataclass(frozen=True)
 class Allocate:
-    """Give a buffer its memory, which later buffers of the same `slot` reuse. Outputs have slots to themselves."""
+    """Make the buffer's slot large enough for it. What the slot held is lost."""
 
-    buffer: int
-    slot: int
+    buffers: tuple[int]
 
 
-Work = Launch | Gemm | Choice
-Step = Work | Allocate
+@dataclass(frozen=True)
+class Copy:
+    """From the first buffer to the second. With `move`, their slots just exchange their memory."""
+
+    buffers: tuple[int, int]
+    move: bool = False
+
+
+@dataclass(frozen=True)
+class ReadSize:
+    """Give `symbol` the value in a buffer, for the rest of the enclosing block."""
+
+    buffers: tuple[int]
+    symbol: Symbol
+
+
+@dataclass(frozen=True)
+class Require:
+    """Fail with the guard's two sides unless it holds."""
+
+    guard: Guard
+    check: int
+    buffers: tuple[()] = ()
+
+
+@dataclass(frozen=True)
+class Branch:
+    """On the bool in the first buffer. Each side fills the other buffers."""
+
+    buffers: tuple[int, ...]
+    then: Steps
+    otherwise: Steps
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run `body` for each `counter` in `range(turns)`, or with no limit. The buffers are the loop's state."""
+
+    buffers: tuple[int, ...]
+    body: Steps
+    counter: Symbol
+    turns: Dim | None
+
+
+@dataclass(frozen=True)
+class ExitUnless:
+    """Leave the loop unless the first buffer holds true. The others are its state, which must be whole here."""
+
+    buffers: tuple[int, ...]
+
+
+Work: TypeAlias = Launch | Gemm | Choice
+Step: TypeAlias = Work | Allocate | Copy | ReadSize | Require | Branch | Loop | ExitUnless
+Steps: TypeAlias = tuple[Step, ...]
 
 
 @dataclass(frozen=True)
@@ -87,21 +146,23 @@ class Plan:
     graph: Graph
     buffers: tuple[ArrayType, ...]
     outputs: tuple[int, ...]
-    steps: tuple[Step, ...]
+    steps: Steps
+    #: Where each other buffer lives. The first slots are the outputs'; the rest are reused.
+    slots: Mapping[int, int]
 
     @property
     def kernels(self) -> list[Verified]:
-        return list(dict.fromkeys(step.kernel for step in leaves(self.steps) if isinstance(step, Launch)))
-
-    @property
-    def slots(self) -> dict[int, int]:
-        return {step.buffer: step.slot for step in self.steps if isinstance(step, Allocate)}
+        return list(dict.fromkeys(step.kernel for step in walk(self.steps) if isinstance(step, Launch)))
 
 
-def leaves(steps: Iterable[Step]) -> Iterator[Launch | Gemm | Allocate]:
-    """The steps, with both sides of each choice."""
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, nested ones too."""
     for step in steps:
-        if isinstance(step, Choice):
-            yield from leaves((step.then, step.otherwise))
-        else:
-            yield step
+        yield step
+        match step:
+            case Choice(_, then, otherwise):
+                yield from walk((then, otherwise))
+            case Branch():
+                yield from walk(step.then + step.otherwise)
+            case Loop():
+                yield from walk(step.body)

@@ -98,6 +98,9 @@ def _elementwise(name: str, operands: Sequence[Parts]) -> Parts:
     if name == "where":
         [condition], then, otherwise = operands
         return tuple(condition.select(a, b) for a, b in zip(then, otherwise, strict=True))
+    if name == "scale":
+        [is_zero] = _elementwise("equal", [operands[0], tuple(part.lift(0) for part in operands[0])])
+        return tuple(is_zero.select(0, part) for part in _elementwise("multiply", operands))
     if name == "complex":
         return operands[0] + operands[1]
     if len(operands[0]) == 2:

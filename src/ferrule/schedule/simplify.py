@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ferrule.errors import Error
 from ferrule.graph import ArrayType, Data, Graph, Node, Primitive, elementwise, sources, views
+from ferrule.graph.calls import Call
+from ferrule.graph.computed import define_size, is_computed, require, waits_for_data
 from ferrule.graph.elementwise import Cast, Elementwise
-from ferrule.graph.node import sizes_in
-from ferrule.graph.sources import Literal, scalar_of
-from ferrule.shapes import Shape, solve
+from ferrule.graph.literal import Literal
+from ferrule.graph.node import sizes_in, substituted
+from ferrule.graph.opaque import NOTHING, Opaque, result
+from ferrule.graph.sources import scalar_of
+from ferrule.shapes import Dim, Guard, Shape, Symbol, solve, symbols_of
 
 #: Larger results are cheaper to compute in a fused kernel than to keep.
 _MAX_FOLDED = 4096
@@ -18,23 +26,73 @@ _MAX_FOLDED = 4096
 
 def simplify(graph: Graph) -> Graph:
     """An input's `shape` attribute keeps the declared sizes, which guards are about. All else uses solved ones."""
-    guards, known = solve(graph.guards)
-    rebuilder = _Rebuilder()
-
-    def change(_: Node, node: Node) -> Node:
-        solved = node.with_sizes(known) if known else node
-        if node.primitive is sources.input_:
-            return Node(node.primitive, (), node.attrs, solved.type)
-        return rebuilder.improve(solved)
-
-    graph = graph.rewrite(change)
-    effects = dict.fromkeys(node for node in graph.effects if node.primitive.can_fail)
-    return Graph(graph.inputs, graph.outputs, tuple(effects), guards)
+    guards, known = solve(guard for guard in graph.guards if not waits_for_data(guard))
+    return replace(_Rebuilder(known, itertools.count(), True).closed(graph), guards=guards)
 
 
 class _Rebuilder:
-    def __init__(self) -> None:
+    def __init__(self, known: Mapping[Symbol, Dim], numbers: Iterator[int], folds_arrays: bool) -> None:
+        self.known = dict(known)
+        self.numbers = numbers
+        self.folds_arrays = folds_arrays
         self.made: dict[tuple[Any, ...], Node] = {}
+        self.effects: dict[Node, None] = {}
+        self.waiting: list[Guard] = []
+        self.defined: dict[Node, Symbol] = {}
+
+    def closed(self, graph: Graph) -> Graph:
+        inputs = tuple(
+            Node(node.primitive, (), node.attrs, node.with_sizes(self.known).type) for node in graph.inputs
+        )
+        outputs = self.inline(graph, inputs)
+        return Graph(inputs, tuple(outputs), tuple(self.effects))
+
+    def inline(self, graph: Graph, args: Sequence[Node]) -> list[Node]:
+        new: dict[Node, Any] = dict(zip(graph.inputs, args, strict=True))
+        for symbol in (node.attrs["symbol"] for node in graph.effects if node.primitive is define_size):
+            self.known.pop(symbol, None)  # from an earlier copy of the same graph
+        self.waiting += filter(waits_for_data, graph.guards)
+        self.place_guards()
+        for node in (node for node in graph.nodes if node not in new):
+            new[node] = self.rebuild(node, [new[arg] for arg in node.args])
+        return [new[node] for node in graph.outputs]
+
+    def rebuild(self, node: Node, args: list[Any]) -> Any:
+        if node.primitive is result and isinstance(args[0], list):
+            return args[0][node.attrs["index"]]
+        if node.primitive is define_size:
+            return self.define(node, args[0])
+        if isinstance(node.primitive, Call):
+            if node.attrs.get("again"):
+                args = [self.make(views.fence, (arg,), arg.type, number=next(self.numbers)) for arg in args]
+            return self.inline(node.attrs["body"], args)
+        # A body can't be given constant arrays, so it folds only scalars.
+        bodies = {
+            k: _Rebuilder(self.known, self.numbers, False).closed(v)
+            for k, v in node.attrs.items()
+            if isinstance(v, Graph)
+        }
+        node = node.with_args(args, **dict.fromkeys(bodies))
+        node = node.with_sizes(self.known) if self.known else node
+        return self.improve(node.with_args(args, **bodies) if bodies else node)
+
+    def define(self, node: Node, value: Node) -> None:
+        """Computed sizes are numbered afresh, so that the cache knows the graph again. One value is one size."""
+        old = node.attrs["symbol"]
+        if value not in self.defined or self.defined[value].interval != old.interval:
+            self.defined[value] = Symbol(f"?size{next(self.numbers)}", *old.interval)
+            self.effects[node.with_args([value], symbol=self.defined[value])] = None
+        self.known[old] = self.defined[value]
+        self.place_guards()
+
+    def place_guards(self) -> None:
+        """Check each guard that waits for data as soon as its sizes are there."""
+        waiting, self.waiting = self.waiting, []
+        for guard in waiting:
+            if is_computed(symbols_of((guard.left, guard.right)) - self.known.keys()):
+                self.waiting.append(guard)
+            elif not (guard := substituted(guard, self.known)).decide():
+                self.make(require, (), NOTHING, guard=guard)
 
     def make(self, primitive: Primitive, args: tuple[Node, ...], result: ArrayType, **attrs: Any) -> Node:
         return self.improve(Node(primitive, args, attrs, result))
@@ -42,8 +100,10 @@ class _Rebuilder:
     def improve(self, node: Node) -> Node:
         key = (node.primitive, node.args, *node.attrs.items())
         if key not in self.made:
-            rewrites = () if node.primitive is sources.constant else (rule(self, node) for rule in _RULES)
+            rewrites = () if _is_final(node) else (rule(self, node) for rule in _RULES)
             self.made[key] = next(filter(None, rewrites), node)
+            if self.made[key] is node and node.primitive.is_effect(node):
+                self.effects[node] = None
         return self.made[key]
 
     def constant(self, data: Data, like: Node) -> Node:
@@ -53,12 +113,22 @@ class _Rebuilder:
         return self.make(views.broadcast, (node,), ArrayType(shape, node.dtype), shape=shape)
 
 
+def _is_final(node: Node) -> bool:
+    return node.primitive in (sources.constant, require) or isinstance(node.primitive, Opaque)
+
+
 def _unstretched(node: Node) -> Node:
     return node.args[0] if node.primitive is views.broadcast else node
 
 
 def _drop_identity(graph: _Rebuilder, node: Node) -> Node | None:
-    if node.primitive in (views.broadcast, views.reshape, elementwise.cast, elementwise.copy):
+    if node.primitive in (
+        views.broadcast,
+        views.reshape,
+        elementwise.cast,
+        elementwise.copy,
+        elementwise.detach,
+    ):
         same = node.type == node.args[0].type
     elif node.primitive is views.slice_:
         same = (
@@ -108,13 +178,27 @@ def _compute_before_broadcast(graph: _Rebuilder, node: Node) -> Node | None:
     )
 
 
+def _scale_to_multiply(graph: _Rebuilder, node: Node) -> Node | None:
+    """Nothing needs guarding against if the slope is finite, or the tangent isn't 0."""
+    if node.primitive is not elementwise.scale:
+        return None
+    tangent, slope = (scalar_of(_unstretched(arg)) for arg in node.args)
+    if slope is not None and np.isfinite(slope):
+        return graph.make(elementwise.multiply, node.args, node.type)
+    return graph.make(elementwise.multiply, node.args[::-1], node.type) if tangent else None
+
+
 def _fold(graph: _Rebuilder, node: Node) -> Node | None:
     operands = [_unstretched(arg) for arg in node.args]
-    if node.primitive is views.broadcast or any(arg.primitive is not sources.constant for arg in operands):
+    if node.primitive in (views.broadcast, views.fence) or any(
+        arg.primitive is not sources.constant for arg in operands
+    ):
         return None
     sizes = [other.size for other in (node, *node.args)]
-    if sizes_in(tuple(node.attrs.values())) or not all(
-        isinstance(size, int) and size <= _MAX_FOLDED for size in sizes
+    if (
+        sizes_in(tuple(node.attrs.values()))
+        or not all(isinstance(size, int) and size <= _MAX_FOLDED for size in sizes)
+        or (node.shape and not graph.folds_arrays)
     ):
         return None
     data = [
@@ -131,6 +215,7 @@ _RULES: tuple[Callable[[_Rebuilder, Node], Node | None], ...] = (
     _drop_identity,
     _empty_to_constant,
     _merge_views,
+    _scale_to_multiply,
     _compute_before_broadcast,
     _fold,
 )

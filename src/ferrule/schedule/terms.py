@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule.dtypes import DType, int64
+from ferrule.graph.literal import Literal
 from ferrule.graph.reductions import Reduction
-from ferrule.graph.sources import Literal
 from ferrule.ir.scalar import Scalar
 from ferrule.schedule.access import Scope
 from ferrule.shapes import Dim, Symbol, symbols_of

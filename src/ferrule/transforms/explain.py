@@ -7,25 +7,55 @@ from collections.abc import Iterable
 
 from ferrule.graph import Graph
 from ferrule.ir.text import format_kernel
-from ferrule.schedule.plan import Allocate, Choice, Gemm, Launch, Plan, Step
+from ferrule.schedule.plan import (
+    Allocate,
+    Branch,
+    Choice,
+    Copy,
+    ExitUnless,
+    Gemm,
+    Launch,
+    Loop,
+    Plan,
+    ReadSize,
+    Require,
+    Step,
+    Steps,
+)
 from ferrule.shapes import Guard
 
 
 def explain(graph: Graph, plan: Plan) -> str:
     numbers = {kernel: number for number, kernel in enumerate(plan.kernels)}
 
+    def block(title: str, steps: Steps) -> str:
+        return _section(title, map(describe, steps))
+
     def describe(step: Step) -> str:
+        buffers = [f"${buffer}" for buffer in step.buffers]
         match step:
-            case Allocate(buffer, slot):
-                return f"${buffer}: {plan.buffers[buffer]} in slot {slot}"
+            case Allocate((buffer,)):
+                return f"${buffer}: {plan.buffers[buffer]} in slot {plan.slots[buffer]}"
             case Launch():
-                arguments = ", ".join([*(f"${buffer}" for buffer in step.buffers), *map(str, step.scalars)])
+                arguments = ", ".join([*buffers, *map(str, step.scalars)])
                 return f"run {step.kernel.kernel.name}{numbers[step.kernel]}({arguments}) on {step.groups} groups"
             case Gemm():
-                return "${2} = ${0} @ ${1} by BLAS".format(*(matrix.buffer for matrix in step.matrices))
+                return "{2} = {0} @ {1} by BLAS".format(*buffers)
+            case Copy():
+                return f"{'move' if step.move else 'copy'} {buffers[0]} to {buffers[1]}"
+            case ReadSize():
+                return f"{step.symbol} = {buffers[0]}"
+            case Require():
+                return _guard(step.guard)
             case Choice(conditions, then, otherwise):
                 test = " and ".join(dict.fromkeys(f"{a} <= {b}" for a, b in conditions))
-                return f"if {test}:\n  {describe(then)}\nelse:\n  {describe(otherwise)}"
+                return f"{block(f'if {test}', (then,))}\n{block('else', (otherwise,))}"
+            case Branch():
+                return f"{block(f'if {buffers[0]}', step.then)}\n{block('else', step.otherwise)}"
+            case Loop(turns=turns):
+                return block("loop" if turns is None else f"for {step.counter} in range({turns})", step.body)
+            case ExitUnless():
+                return f"exit unless {buffers[0]}"
 
     kernels = (format_kernel(k.kernel).replace("(", f"{number}(", 1) for k, number in numbers.items())
     sections = {

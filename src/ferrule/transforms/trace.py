@@ -17,7 +17,7 @@ from ferrule.dtypes import as_dtype
 from ferrule.dtypes.promotion import DEFAULTS
 from ferrule.errors import ArgumentError, Error, Phase
 from ferrule.graph import Graph, Node, sources
-from ferrule.graph.sources import Literal
+from ferrule.graph.literal import Literal
 from ferrule.shapes import Shape, Symbol
 from ferrule.shapes.evaluate import INT64_MAX
 from ferrule.transforms.declarations import Call

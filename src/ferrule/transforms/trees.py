@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrule.array.core import Array
 from ferrule.errors import ArgumentError
-from ferrule.graph.sources import Literal
+from ferrule.graph.literal import Literal
 
 _NAMESPACE = "ferrule"
 

@@ -91,7 +91,7 @@ class CpuExecutable(Executable):
 
     def _on_fault(self, code: int, first: int, second: int, effect: int) -> None:
         if code == abi.TRAPPED:
-            raise trap_error(self.graph.effects[effect], first, second)
+            raise trap_error(self.graph, effect, first, second)
         if code == abi.OUT_OF_MEMORY:
             raise OutOfMemoryError(
                 f"can't allocate {first:,} bytes", phase=Phase.EXECUTION, fix="use smaller arrays"

@@ -13,8 +13,24 @@ from ferrule.engines.llvm.text import Module, Value
 from ferrule.ir.verify import Verified
 from ferrule.schedule import cost
 from ferrule.schedule.memory import byte_count
-from ferrule.schedule.plan import Allocate, Choice, Gemm, Launch, Plan, Step, leaves
+from ferrule.schedule.plan import (
+    Allocate,
+    Branch,
+    Choice,
+    Copy,
+    ExitUnless,
+    Gemm,
+    Launch,
+    Loop,
+    Plan,
+    ReadSize,
+    Require,
+    Step,
+    Steps,
+    walk,
+)
 from ferrule.shapes import Dim, Symbol
+from ferrule.shapes.evaluate import INT64_MAX
 from ferrule.shapes.guards import Comparison
 
 NAME = "ferrule_program"
@@ -36,14 +52,18 @@ class _Host:
         self.slot_count = max(self.slots.values(), default=-1) + 1
         self.blocks = fn.stack("ptr", self.slot_count)
         self.on_stack = self.stack_slots()
-        widest = max((len(self.buffers_of(s)) + len(self.dims_of(s)) for s in leaves(plan.steps)), default=0)
+        widest = max((len(s.buffers) + len(self.dims_of(s)) for s in walk(plan.steps)), default=0)
         self.words = fn.stack("i64", 1 + widest)
         self.sizes: Sizes
+        self.exits: list[str] = []
         self.mismatch, self.failed = fn.label(), fn.label()
 
     def stack_slots(self) -> dict[int, Value]:
         """Small temporaries of known size need no allocation."""
-        needs: dict[int, float] = defaultdict(int)
+        moves = (step for step in walk(self.plan.steps) if isinstance(step, Copy) and step.move)
+        needs: dict[int, float] = defaultdict(
+            int, {self.slots[b]: math.inf for move in moves for b in move.buffers}
+        )
         for buffer, slot in self.slots.items():
             size = byte_count(self.plan.buffers[buffer])
             needs[slot] = max(
@@ -62,9 +82,7 @@ class _Host:
             self.blocks[slot] = 0
         self.words[0] = self.status
         self.check_guards()
-        for step in self.plan.steps:
-            self.evaluate([dim for leaf in leaves([step]) for dim in self.dims_of(leaf)])
-            self.step(step)
+        self.steps(self.plan.steps)
         self.give_results()
         self.release_from(outputs)
         fn.start(self.mismatch)
@@ -112,49 +130,106 @@ class _Host:
         if (fault := self.sizes.take_fault()) is not None:
             self.fn.jump_if(fault, self.mismatch)
 
-    def dims_of(self, step: Launch | Gemm | Allocate) -> Sequence[Dim]:
-        if isinstance(step, Launch):
-            return (*step.scalars, step.groups, step.work)
-        if isinstance(step, Gemm):
-            return (*gemm.scalars(step), gemm.groups(step))
-        return (byte_count(self.plan.buffers[step.buffer]),)
-
-    def buffers_of(self, step: Launch | Gemm | Allocate) -> Sequence[int]:
-        if isinstance(step, Gemm):
-            return [matrix.buffer for matrix in step.matrices]
-        return step.buffers if isinstance(step, Launch) else ()
+    def dims_of(self, step: Step) -> Sequence[Dim]:
+        match step:
+            case Launch():
+                return (*step.scalars, step.groups, step.work)
+            case Gemm():
+                return (*gemm.scalars(step), gemm.groups(step))
+            case Allocate() | Copy(move=False):
+                return (byte_count(self.plan.buffers[step.buffers[0]]),)
+            case Loop(turns=turns) if turns is not None:
+                return (turns,)
+        return ()
 
     def address(self, buffer: int) -> Value:
         if buffer not in self.slots:
             return self.inputs.pointer(buffer)
         return self.on_stack.get(self.slots[buffer]) or self.blocks.pointer(self.slots[buffer])
 
+    def steps(self, steps: Steps) -> None:
+        for step in steps:
+            self.evaluate(self.dims_of(step))
+            self.step(step)
+
+    def nested(self, steps: Steps) -> None:
+        with self.sizes.scope():
+            self.steps(steps)
+
     def step(self, step: Step) -> None:
         fn = self.fn
         match step:
-            case Allocate(buffer, slot) if slot not in self.on_stack:
-                size = self.sizes[byte_count(self.plan.buffers[buffer])]
-                fn.jump_if(
-                    fn.call("i64", "ferrule_reserve", self.status, self.blocks.at(slot), size).ne(abi.OK),
-                    self.failed,
-                )
-            case Choice(conditions, then, otherwise):
-                taken = self.all_hold([(a, "<=", b) for a, b in conditions])
-                fn.branch(taken, lambda: self.step(then), lambda: self.step(otherwise))
             case Launch():
                 self.launch(step)
             case Gemm():
-                name = f"gemm{len(self.module.functions)}"
-                gemm.emit_gemm(self.module, name, step)
-                self.fill_words(step, gemm.scalars(step))
-                fn.jump_if(fn.call("i64", "ferrule_blas_enter", self.status).ne(abi.OK), self.failed)
-                fn.call(
-                    "void", "ferrule_parallel", fn.symbol(name), self.words, self.sizes[gemm.groups(step)]
+                self.gemm(step)
+            case Allocate((buffer,)) if self.slots[buffer] not in self.on_stack:
+                size, slot = (
+                    self.sizes[byte_count(self.plan.buffers[buffer])],
+                    self.blocks.at(self.slots[buffer]),
                 )
-                fn.call("void", "ferrule_blas_leave")
+                fn.jump_if(fn.call("i64", "ferrule_reserve", self.status, slot, size).ne(abi.OK), self.failed)
+            case Copy():
+                self.copy(step)
+            case Choice(conditions, then, otherwise):
+                taken = self.all_hold([(a, "<=", b) for a, b in conditions])
+                self.evaluate(())
+                fn.branch(taken, lambda: self.nested((then,)), lambda: self.nested((otherwise,)))
+            case ReadSize((buffer,), symbol):
+                self.sizes.define(symbol, self.address(buffer).load())
+            case Require():
+                self.check(step)
+            case Branch():
+                fn.branch(
+                    self.flag(step), lambda: self.nested(step.then), lambda: self.nested(step.otherwise)
+                )
+            case Loop():
+                self.loop(step)
+            case ExitUnless():
+                fn.jump_if(~self.flag(step), self.exits[-1])
+
+    def flag(self, step: Branch | ExitUnless) -> Value:
+        return self.address(step.buffers[0]).load("i8").ne(0)
+
+    def copy(self, step: Copy) -> None:
+        source, target = map(self.address, step.buffers)
+        if step.move:
+            first, second = (self.slots[buffer] for buffer in step.buffers)
+            self.blocks[first], self.blocks[second] = target, source
+        else:
+            self.fn.call("ptr", "memcpy", target, source, self.sizes[self.dims_of(step)[0]])
+
+    def check(self, step: Require) -> None:
+        holds, sides = (
+            self.all_hold(step.guard.comparisons()),
+            [self.sizes[step.guard.left], self.sizes[step.guard.right]],
+        )
+        fault = self.sizes.take_fault()
+        with self.fn.when(~holds if fault is None else ~holds | fault):
+            self.status[abi.EFFECT] = step.check
+            abi.fail(self.fn, self.status, abi.TRAPPED, *sides)
+            self.fn.jump(self.failed)
+
+    def loop(self, step: Loop) -> None:
+        self.exits.append(self.fn.label())
+        with (
+            self.fn.range(0, self.sizes[INT64_MAX if step.turns is None else step.turns]) as turn,
+            self.sizes.scope(),
+        ):
+            self.sizes.define(step.counter, turn)
+            self.steps(step.body)
+        self.fn.start(self.exits.pop())
+
+    def gemm(self, step: Gemm) -> None:
+        fn, name = self.fn, f"gemm{len(self.module.functions)}"
+        gemm.emit_gemm(self.module, name, step)
+        self.fill_words(step, gemm.scalars(step))
+        fn.jump_if(fn.call("i64", "ferrule_blas_enter", self.status).ne(abi.OK), self.failed)
+        fn.call("void", "ferrule_parallel", fn.symbol(name), self.words, self.sizes[gemm.groups(step)])
+        fn.call("void", "ferrule_blas_leave")
 
     def fill_words(self, step: Launch | Gemm, scalars: Sequence[Dim]) -> None:
-        values = [*map(self.address, self.buffers_of(step)), *map(self.sizes.__getitem__, scalars)]
+        values = [*map(self.address, step.buffers), *map(self.sizes.__getitem__, scalars)]
         for position, value in enumerate(values, 1):
             self.words[position] = value
 
@@ -173,9 +248,9 @@ class _Host:
             (here if step.work < 2 * cost.GRAIN else in_parallel)()
         else:
             fn.branch(self.sizes[step.work] < 2 * cost.GRAIN, here, in_parallel)
-        if step.effect is not None:
-            self.status[abi.EFFECT] = step.effect
-        if step.effect is not None or step.kernel.kernel.parameters != step.kernel.kernel.buffers:
+        if step.check is not None:
+            self.status[abi.EFFECT] = step.check
+        if step.check is not None or step.kernel.kernel.parameters != step.kernel.kernel.buffers:
             fn.jump_if(self.status[0].ne(abi.OK), self.failed)
 
     def give_results(self) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ferrule.dtypes import int64
 from ferrule.engines.llvm.operations import native
@@ -18,12 +19,22 @@ _COMPARISONS = {"==": Value.eq, "!=": Value.ne, "<=": Value.__le__}
 
 
 class Sizes:
-    """Computes each expression once, so it must be asked for only where all later code can see the result."""
+    """Computes each expression once."""
 
     def __init__(self, fn: Function, symbols: Mapping[Symbol, Value]) -> None:
         self.fn = fn
         self._known: dict[Dim, Value] = {**symbols}  # type: ignore[dict-item]
         self._faults: list[Value] = []
+
+    def define(self, symbol: Symbol, value: Value) -> None:
+        self._known[symbol] = value
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget afterwards what is computed in a branch or a loop, since later code can't see it."""
+        outer, self._known = self._known, dict(self._known)
+        yield
+        self._known = outer
 
     def take_fault(self) -> Value | None:
         """Whether anything computed since the last call of this has no value."""

@@ -1,0 +1,72 @@
+"""Primitives with several results, such as loops and hand-written kernels.
+
+Fusion doesn't look inside them: their operands are in memory, and `ferrule.schedule.custom` has their steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrule.dtypes import as_dtype, bool_
+from ferrule.errors.sites import user_site
+from ferrule.graph.graph import subgraphs
+from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, no_rule
+
+if TYPE_CHECKING:
+    from ferrule.graph.batching import Batching
+    from ferrule.graph.construction import Construction
+    from ferrule.graph.derivatives import Differentiation
+
+NOTHING = ArrayType((), bool_)
+
+
+class Opaque(Primitive):
+    """Its node stands for all the results together, and `results` takes them apart."""
+
+    def infer_all(self, rules: Rules, /, *args: Any, **attrs: Any) -> Sequence[ArrayType]:
+        raise NotImplementedError
+
+    def reference_all(self, /, *args: Any, **attrs: Any) -> Sequence[Data]:
+        raise NotImplementedError
+
+    def jvp_all(
+        self, work: Differentiation, node: Node, args: Sequence[Node], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Node], Sequence[Tangent]]:
+        """The results for new operands, and their tangents."""
+        raise no_rule("differentiation", node)
+
+    def transpose_all(
+        self, work: Construction, node: Node, cotangents: Sequence[Node], linear: Sequence[bool]
+    ) -> Sequence[Tangent]:
+        raise no_rule("reverse mode", node, "a custom_jvp rule must be linear in its tangents")
+
+    def batch_all(
+        self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
+    ) -> Sequence[Node]:
+        """The results, each with a leading batch axis, for operands of which some have one."""
+        return work.one_by_one(node, args, batched)
+
+    def is_effect(self, node: Node) -> bool:
+        return self.can_fail or any(graph.checks or graph.guards for graph in subgraphs(node))
+
+    def __call__(self, *args: Node, **attrs: Any) -> Node:
+        rules = Rules(self.name)
+        types = tuple(self.infer_all(rules, *args, **attrs))
+        return Node(self, args, attrs, NOTHING, tuple(rules.guards), user_site(), types)
+
+    def run(self, *args: Data, **attrs: Any) -> Any:
+        self.infer_all(
+            Rules(self.name), *(ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args), **attrs
+        )
+        with np.errstate(all="ignore"):
+            return tuple(map(np.asarray, self.reference_all(*args, **attrs)))
+
+
+result = Primitive("result")
+
+
+def results(node: Node) -> list[Node]:
+    return [Node(result, (node,), {"index": i}, kind, site=node.site) for i, kind in enumerate(node.results)]

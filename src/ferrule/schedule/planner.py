@@ -1,0 +1,93 @@
+"""Turning a graph into steps, one fused group or opaque node at a time."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ferrule.graph import ArrayType, Graph, Node, views
+from ferrule.graph.opaque import Opaque, result
+from ferrule.ir.verify import Verified
+from ferrule.schedule.custom import LOWERINGS
+from ferrule.schedule.fusion import Group, fuse
+from ferrule.schedule.normalize import normalize
+from ferrule.schedule.plan import Copy, Launch, Step, Work
+from ferrule.schedule.reductions import expand_thin_products, split_long_reductions
+from ferrule.schedule.scalarize import scalarize
+from ferrule.schedule.terms import Nest
+from ferrule.shapes import Dim
+
+
+class Planner:
+    def __init__(self, lower: Callable[[Nest], Work]) -> None:
+        self.types: list[ArrayType] = []
+        self.steps: list[Step] = []
+        self._lower = lower
+        self._lowered: dict[Any, Work] = {}
+
+    def buffer(self, kind: ArrayType) -> int:
+        """A new buffer, which gets its memory when it is first used."""
+        self.types.append(kind)
+        return len(self.types) - 1
+
+    def copy(self, source: int, target: int) -> None:
+        """It costs nothing if this is the last use of `source`, so it is how to update an array in place."""
+        self.steps.append(Copy((source, target)))
+
+    def launch(
+        self,
+        kernel: Verified,
+        buffers: Sequence[int],
+        scalars: Sequence[Dim],
+        groups: Dim,
+        work: Dim,
+        node: Node | None = None,
+    ) -> None:
+        """If the kernel traps, the error is the `failure` of `node`."""
+        check = node.attrs["check"] if node is not None and node.primitive.can_fail else None
+        self.steps.append(Launch(kernel, tuple(buffers), tuple(scalars), groups, work, check))
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[list[Step]]:
+        """Collect steps apart, for a branch or a loop."""
+        outer, self.steps = self.steps, []
+        yield self.steps
+        self.steps = outer
+
+    def graph(self, graph: Graph, inputs: Sequence[int]) -> list[int]:
+        """Add the steps of a simplified graph. Gives the buffers of its outputs."""
+        graph = expand_thin_products(graph)  # first, since the sums that it makes may be long
+        graph = split_long_reductions(graph)
+        homes: dict[tuple[Node, int], int] = {
+            (node, 0): b for node, b in zip(graph.inputs, inputs, strict=True)
+        }
+
+        def home(node: Node, index: int = 0) -> int:
+            if node.primitive is result:
+                node, index = node.args[0], node.attrs["index"]
+            if (node, index) not in homes:
+                homes[node, index] = self.buffer(node.results[index] if node.results else node.type)
+            return homes[node, index]
+
+        for group in fuse(graph):
+            if (node := group.opaque) is None:
+                self._fused(group, home)
+            elif node.primitive is views.update_slice:
+                self.copy(home(node.args[0]), home(node))
+            else:
+                count = len(node.results) if isinstance(node.primitive, Opaque) else 1
+                LOWERINGS[node.primitive](
+                    self, node, [*map(home, node.args)], [home(node, i) for i in range(count)]
+                )
+        return [home(node) for node in graph.outputs]
+
+    def _fused(self, group: Group, home: Callable[[Node], int]) -> None:
+        nest, arrays, origins = scalarize(group)
+        if (key := nest.key()) not in self._lowered:  # the layers of a model share their kernels
+            self._lowered[key] = self._lower(normalize(nest))
+        step = self._lowered[key].bind(dict(enumerate(map(home, arrays))), origins)
+        if isinstance(step, Launch):
+            step = replace(step, check=group.writes[0].target.node.attrs.get("check"))
+        self.steps.append(step)
