@@ -19,7 +19,6 @@ from rich.console import Console
 from rich.progress import track
 
 import ferrule as fr
-from ferrule.transforms.jit import Jitted
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RESAVE = "Save it as plain UTF-8 text"
@@ -93,7 +92,7 @@ class Bert:
         return x * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 
 
-def build_encoder(folder: Path, config: Config, device: str = "cpu") -> Jitted:
+def build_encoder(folder: Path, config: Config, device: str = "cpu") -> fr.Jitted:
     """Naming the length makes it symbolic, so the first sentence compiles the program for all the others."""
     if config.hidden_act not in ACTIVATIONS:
         raise InputError(

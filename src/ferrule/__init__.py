@@ -27,9 +27,16 @@ from ferrule.engines.devices import devices, synchronize
 from ferrule.errors import Error, ErrorKind, Phase
 from ferrule.io import load, save
 from ferrule.transforms.caches import cache_stats, clear_caches
+from ferrule.transforms.control import cond, fori_loop, scan, while_loop
+from ferrule.transforms.custom import checkpoint, custom_jvp, custom_vjp
+from ferrule.transforms.derivatives import detach, grad, jvp, value_and_grad, vjp
 from ferrule.transforms.explicit import compile, placeholder
-from ferrule.transforms.jit import jit
+from ferrule.transforms.jacobians import hessian, hvp, jacobian
+from ferrule.transforms.jit import Jitted, jit
+from ferrule.transforms.lazy import lazy
 from ferrule.transforms.program import Program
+from ferrule.transforms.tape import Tape
+from ferrule.transforms.vmap import vmap
 
 newaxis = None
 
@@ -38,37 +45,56 @@ __all__ = [
     "DType",
     "Error",
     "ErrorKind",
+    "Jitted",
     "Phase",
     "Program",
+    "Tape",
     "__version__",
     "bool",
     "cache_stats",
+    "checkpoint",
     "clear_caches",
     "compile",
     "complex64",
     "complex128",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "detach",
     "devices",
     "dtypes",
     "e",
     "errors",
     "float32",
     "float64",
+    "fori_loop",
+    "grad",
+    "hessian",
+    "hvp",
     "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "jacobian",
     "jit",
+    "jvp",
+    "lazy",
     "load",
     "nan",
     "newaxis",
     "pi",
     "placeholder",
     "save",
+    "scan",
     "synchronize",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]
 __all__ += _namespace.__all__

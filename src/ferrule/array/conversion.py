@@ -80,8 +80,8 @@ def _from_data(x: Any, dtype: DType | None) -> core.Array:
     trace = active.get()
     if trace is None:
         return core.Array(data)
-    if not trace.named_arrays.isdisjoint((id(data), id(data.base))):
-        trace.borrowed.append((data, Literal(data)))
+    if not trace.facts.named_arrays.isdisjoint((id(data), id(data.base))):
+        trace.facts.borrowed.append((data, Literal(data)))
         return core.Array(data)
     return apply(sources.constant, value=Literal(data))
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.array.dispatch import operation
-from ferrule.array.tracing import Traced, active, check_owner
+from ferrule.array.tracing import Recorder, Traced, active, check_open, not_on_a_tape, value_of
 from ferrule.dtypes import DType, as_dtype
 from ferrule.engines.base import Box
 from ferrule.engines.devices import CPU, Device, as_device
@@ -56,7 +56,10 @@ class Array(Box):
     Arrays are values: `x += y` changes what `x` holds, and never a slice of it or an earlier result.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_parent")
+
+    #: Set on a slice: the array that it was taken from.
+    _parent: Callable[[], Array | None]
 
     #: NumPy's operators defer to ours, so that `ndarray + array` stays in Ferrule.
     __array_priority__ = 1000
@@ -108,24 +111,56 @@ class Array(Box):
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         return sys.modules["ferrule"]
 
-    def _concrete(self, purpose: str, fix: str) -> Data:
-        """The data, for Python to look at."""
+    def _read(self, *, exactly: bool) -> Data | None:
         data: Data | Traced = self._data
-        if not isinstance(data, Traced):
-            if active.get() is None:
-                return data
-            # A captured array is an input: a value read now would go stale when the array changes.
-            fix = "read the value before the function, and capture that"
-        elif data.trace is not None:
-            check_owner(data.trace, "an array")
+        owner = data.trace if isinstance(data, Traced) else None
+        check_open(owner, "an array")
+        recorder = active.get() or owner
+        return recorder.read(self, exactly=exactly) if recorder else value_of(data)
+
+    def _concrete(self, purpose: str, fix: str, *, exactly: bool = True) -> Data:
+        """The data, for Python to look at."""
+        if (data := self._read(exactly=exactly)) is not None:
+            return data
+        why = "which only exists when the program runs"
+        if not isinstance(self._data, Traced):
+            fix = "it may change between calls: read the value before the function, and capture that"
+        elif value_of(self._data) is not None:
+            why, fix = "which would cut its derivative", "keep it as an array, or say so with fr.detach"
         kind = f"a {self.dtype} array of shape {shown(self._shape)}"
-        raise TracedValueError(
-            f"{purpose} needs the value of {kind}, which only exists when the program runs", fix=fix
-        )
+        raise TracedValueError(f"{purpose} needs the value of {kind}, {why}", fix=fix)
+
+    @operation
+    def backward(self, cotangent: Any = None) -> None:
+        """Add this array's gradient to the `grad` of each watched array that it was computed from."""
+        self._tape().backward(self._data.node, cotangent)
+
+    def _tape(self) -> Recorder:
+        if not isinstance(self._data, Traced) or self._data.trace is None:
+            raise not_on_a_tape()
+        return self._data.trace
+
+    @property
+    def grad(self) -> Any:
+        """For an array that a tape watches, the gradient so far; otherwise, or before any, None."""
+        data = self._data
+        return data.trace.gradient(data.node) if isinstance(data, Traced) and data.trace else None
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        self._tape().set_gradient(self._data.node, value)
 
     def _scalar(self, convert: Callable[[Any], Any]) -> Any:
-        fix = "choose with fr.where" if convert is bool else "keep it as an array, with fr functions"
-        data = self._concrete(f"{convert.__name__}()", f"{fix}; or if it is an argument, name it in static=")
+        fix = (
+            "choose with fr.where, fr.cond or fr.while_loop"
+            if convert is bool
+            else "keep it as an array, with fr functions"
+        )
+        data = self._concrete(
+            f"{convert.__name__}()",
+            f"{fix}; or if it is an argument, name it in static=",
+            exactly=convert in (float, complex),
+        )
         if data.size != 1:
             fix = "reduce it with fr.any or fr.all" if convert is bool else "index or reduce it first"
             raise RankError(
@@ -171,9 +206,11 @@ class Array(Box):
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        if type(self._data) is Traced:
+        recorder = self._data.trace if isinstance(self._data, Traced) else None
+        data = recorder.read(self, exactly=False) if recorder else value_of(self._data)
+        if data is None:
             return f"Array<{self._data.node.type}>"
-        return f"Array({np.array2string(self._data, separator=', ', prefix='Array(')}, dtype={self.dtype})"
+        return f"Array({np.array2string(data, separator=', ', prefix='Array(')}, dtype={self.dtype})"
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
@@ -186,7 +223,9 @@ class Array(Box):
 
     __hash__ = None  # type: ignore[assignment]
 
-    __getitem__ = operation(lambda self, key: indexing.getitem(self, key), "getitem")
+    __getitem__ = operation(lambda self, key: operators.select(self, key), "getitem")
+    __setitem__ = operation(lambda self, key, values: operators.assign(self, key, values), "setitem")
+    copy = __copy__
     _permute = _method("permute_dims")
     T = property(operation(lambda self: self._permute(range(self.ndim)[::-1]), "T"))
     mT = property(_method("matrix_transpose"))
@@ -214,4 +253,4 @@ class Array(Box):
 
 
 # The modules behind the methods need the class.
-from ferrule.array import conversion, indexing, namespace, operators, size  # noqa: E402
+from ferrule.array import conversion, namespace, operators, size  # noqa: E402

@@ -83,7 +83,7 @@ from ferrule.array.elementwise import (
     trunc,
     where,
 )
-from ferrule.array.indexing import take
+from ferrule.array.indexing import nonzero, scatter_add, take
 from ferrule.array.manipulation import (
     broadcast_arrays,
     broadcast_to,
@@ -171,6 +171,7 @@ __all__ = [
     "multiply",
     "negative",
     "nextafter",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -184,6 +185,7 @@ __all__ = [
     "reshape",
     "result_type",
     "round",
+    "scatter_add",
     "sign",
     "signbit",
     "sin",

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
 
-from ferrule.array import conversion, core, namespace
+from ferrule.array import conversion, core, indexing, namespace
+from ferrule.array.dispatch import node_of
 from ferrule.array.tracing import active
 from ferrule.dtypes import bool_, int64
-from ferrule.errors import DTypeError, ShapeError
+from ferrule.errors import ArgumentError, DTypeError, ShapeError
 from ferrule.graph import shown
 from ferrule.shapes import Dim
 
@@ -63,6 +65,32 @@ def _same_shape(target: core.Array, result: core.Array) -> bool:
 
 def rebind(target: core.Array, value: core.Array) -> None:
     """Make `target` hold what `value` holds."""
-    if (trace := active.get()) is not None and type(target._data) is np.ndarray:
-        trace.capture(target)  # so that the trace can give its data back, and rebind it after each call
+    if (trace := active.get()) is not None:
+        node_of(target, trace)  # captured, it gets its data back when the trace ends
     target._data = value._data
+    if trace is not None:
+        trace.made(target)
+
+
+def select(x: core.Array, key: Any) -> core.Array:
+    """`x[key]`."""
+    selection, is_view = indexing.getitem(x, key)
+    if is_view:
+        selection._parent = weakref.ref((_live_parent(x) or [x])[0])
+    return selection
+
+
+def assign(x: core.Array, key: Any, values: Any) -> None:
+    """`x[key] = values`."""
+    if _live_parent(x):
+        raise ArgumentError(
+            "this assigns into a slice of another array, which in NumPy would change that array, and here would not",
+            fix="write x[i, j] = v in place of x[i][j] = v; or to change only the slice, take .copy() of it first",
+        )
+    rebind(x, indexing.updated(x, key, values, reuse=True))
+
+
+def _live_parent(x: core.Array) -> list[core.Array]:
+    """The array that `x` is a slice of, if anyone could still look at it."""
+    parent = x._parent() if hasattr(x, "_parent") else None
+    return [] if parent is None else [parent]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ferrule.array import conversion
-from ferrule.array.dispatch import operation
-from ferrule.array.tracing import Trace, check_owner
+from ferrule.array import conversion, core
+from ferrule.array.dispatch import apply, operation
+from ferrule.array.tracing import Recorder, active, check_open
+from ferrule.dtypes import int64
 from ferrule.errors import ArgumentError, Error, TracedValueError
 from ferrule.errors.sites import user_site
+from ferrule.graph.computed import computed_symbol, define_size, is_computed
 from ferrule.shapes import (
     Dim,
     Expr,
@@ -26,7 +29,6 @@ from ferrule.shapes import (
     maximum,
     mod,
     product,
-    symbols_of,
 )
 from ferrule.shapes.guards import Relation
 
@@ -67,14 +69,14 @@ def _comparison(
         guard = Guard(left, relation, right)
         if (verdict := guard.decide()) is not None:
             return verdict
-        if self._trace is None:
+        if (trace := active.get()) is None:
             raise TracedValueError(
                 f"whether {guard} isn't known while a graph is built from placeholders",
                 fix="use fr.jit, which compiles once for each side of a branch",
             )
-        if not symbols_of((left, right)).isdisjoint(self._trace.integers):
+        if not trace.can_branch(left, right):
             return function(_weak(self), _weak(other))
-        return self._trace.branch(guard)
+        return trace.branch(guard)
 
     return operation(compare, function.__name__)
 
@@ -89,7 +91,7 @@ class Size:
 
     __slots__ = ("_expr", "_trace")
 
-    def __init__(self, expr: Expr, trace: Trace | None) -> None:
+    def __init__(self, expr: Expr, trace: Recorder | None) -> None:
         self._expr = expr
         self._trace = trace
 
@@ -99,12 +101,14 @@ class Size:
         return int
 
     def _value(self) -> int:
-        expr, trace = as_dim(self), self._trace
+        expr, trace = as_dim(self), active.get()
         if trace is not None and trace.is_free(expr):
-            value = evaluate(expr, trace.sizes)
+            value = evaluate(expr, trace.facts.sizes)
             trace.branch(Guard(expr, "==", value))
             return value
-        if trace is not None and not self._expr.symbols.isdisjoint(trace.integers):
+        if is_computed([expr]):
+            fix = "that size depends on the data: compute with it as it is, or branch with fr.cond"
+        elif trace is not None and not self._expr.symbols.isdisjoint(trace.facts.integers):
             fix = "name the argument in static=, which compiles once for each value"
         else:
             fix = "compute with the size itself (x.shape[0], fr.arange(n), n ** 0.5), or give that axis a number"
@@ -114,11 +118,11 @@ class Size:
 
     def _require_nonzero(self, dividend: Dim, divisor: Dim) -> None:
         low, high = interval_of(divisor)
-        if self._trace is not None and isinstance(divisor, Expr) and low <= 0 <= high:
+        if (trace := active.get()) is not None and isinstance(divisor, Expr) and low <= 0 <= high:
             # The quotient may simplify to something that no longer divides, so guard one that can't.
             quotient = floordiv(dividend, divisor)
             witness = quotient if divisions(quotient) else floordiv(1, divisor)
-            self._trace.guards.append(Guard(witness, "exists", site=user_site()))
+            trace.guards.append(Guard(witness, "exists", site=user_site()))
 
     def __repr__(self) -> str:
         return str(self._expr)
@@ -177,15 +181,28 @@ class Size:
     bit_length = _as_integer(int.bit_length)
 
 
-def public(dim: Dim, trace: Trace | None) -> Any:
+def public(dim: Dim, trace: Recorder | None) -> Any:
     return dim if isinstance(dim, int) else Size(dim, trace)
 
 
 def as_dim(value: Any, what: str = "a size") -> Dim:
     if type(value) is Size:
-        check_owner(value._trace, "a size")
+        check_open(value._trace, "a size")
         return value._expr
+    if isinstance(value, core.Array) and value.ndim == 0 and value.dtype.kind in "iu":
+        return computed_size(value, -math.inf, math.inf)
     return as_int(value, what)
+
+
+def computed_size(value: core.Array, low: float, high: float, *, at_least: bool = False) -> Dim:
+    """The integer in an array as a size: known at once in eager mode, and else when the program gets there."""
+    if (data := value._read(exactly=False)) is not None:
+        return int(data)
+    if active.get() is None:
+        raise TracedValueError("a size can't depend on the data of a placeholder", fix="use fr.jit")
+    symbol = computed_symbol(low, high)
+    apply(define_size, conversion.as_array(value, int64), symbol=symbol, at_least=at_least)
+    return symbol
 
 
 def as_int(value: Any, what: str) -> int:

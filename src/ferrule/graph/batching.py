@@ -11,7 +11,7 @@ from ferrule.graph.construction import Construction, build, parameter
 from ferrule.graph.derivatives import select
 from ferrule.graph.graph import Graph
 from ferrule.graph.indexing import concat
-from ferrule.graph.node import PRIMITIVES, ArrayType, Node, Primitive, full, no_rule
+from ferrule.graph.node import PRIMITIVES, ArrayType, Node, Primitive, Typed, full, no_rule
 from ferrule.graph.opaque import Opaque, result, results
 from ferrule.shapes import Dim
 
@@ -21,8 +21,17 @@ class Batching(Construction):
         super().__init__(graph.guards)
         self.size = size
 
-    def of(self, graph: Graph, batched: Sequence[object]) -> Graph:
-        return batch(graph, batched, self.size)
+    def of(self, graph: Graph, batched: Sequence[object], outputs: Sequence[object] | None = None) -> Graph:
+        return batch(graph, batched, self.size, outputs)
+
+    def settle(self, body: Graph, batched: Sequence[bool], carries: int) -> tuple[Graph, list[bool]]:
+        """A loop's body, and which operands have the axis once it has spread through the carries."""
+        while True:
+            forced = [*batched[:carries], *[False] * (len(body.outputs) - carries)]
+            graph = self.of(body, batched, forced)
+            if (found := has_axis(graph.outputs, body.outputs)[:carries]) == forced[:carries]:
+                return graph, list(batched)
+            batched = [*found, *batched[carries:]]
 
     def widen(self, nodes: Sequence[Node], batched: Sequence[object]) -> list[Node]:
         """Give the batch axis to the nodes that lack it. That is a view, and costs nothing once it is fused."""
@@ -52,30 +61,39 @@ class Batching(Construction):
         )
 
 
-def batch(graph: Graph, batched: Sequence[object], size: Dim) -> Graph:
-    """`graph`, with a leading axis of `size` on the `batched` inputs and on every output."""
+def has_axis(new: Sequence[Typed], old: Sequence[Typed]) -> list[bool]:
+    return [len(a.shape) > len(b.shape) for a, b in zip(new, old, strict=True)]
+
+
+def batch(
+    graph: Graph, batched: Sequence[object], size: Dim, outputs: Sequence[object] | None = None
+) -> Graph:
+    """`graph`, with a leading axis of `size` on the `batched` inputs and on what depends on them.
+
+    The flagged `outputs`, by default all, get the axis even if they are the same for the whole batch.
+    """
     work = Batching(graph, size)
     new = {node: node for node in graph.inputs}
-    wide = set(select(graph.inputs, batched))
     new |= {
         node: parameter(ArrayType((size, *node.shape), node.dtype)) for node in select(graph.inputs, batched)
     }
     several: dict[Node, Sequence[Node]] = {}
     for node in (node for node in graph.nodes if node not in new):
-        flags = [arg in wide for arg in node.args]
-        if not any(flags):
-            new[node] = work.keep(node.with_args(new[arg] for arg in node.args))
-            continue
-        wide.add(node)
-        if node.primitive is result:
+        if node.primitive is result and node.args[0] in several:
             new[node] = several[node.args[0]][node.attrs["index"]]
+            continue
+        args = [new[arg] for arg in node.args]
+        if not any(flags := has_axis(args, node.args)):
+            new[node] = work.keep(node.with_args(args))
         elif isinstance(node.primitive, Opaque):
-            several[node] = node.primitive.batch_all(work, node, [new[arg] for arg in node.args], flags)
+            several[node] = node.primitive.batch_all(work, node, args, flags)
         else:
-            new[node] = _batch_one(work, node, work.widen([new[arg] for arg in node.args], flags))
+            new[node] = _batch_one(work, node, work.widen(args, flags))
             new[node].site = node.site
-    outputs = work.widen([new[node] for node in graph.outputs], [node in wide for node in graph.outputs])
-    return work.graph((new[node] for node in graph.inputs), outputs)
+    found = [new[node] for node in graph.outputs]
+    wanted = [True] * len(found) if outputs is None else outputs
+    done = [has or not want for has, want in zip(has_axis(found, graph.outputs), wanted, strict=True)]
+    return work.graph((new[node] for node in graph.inputs), work.widen(found, done))
 
 
 def _batch_one(work: Batching, node: Node, args: Sequence[Node]) -> Node:

@@ -61,7 +61,11 @@ class Checkpoint(Call):
     def batch_all(
         self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
     ) -> list[Node]:
-        return work.apply(self, *args, **{**node.attrs, "body": work.of(node.attrs["body"], batched)})
+        return work.apply(
+            self,
+            *args,
+            **{**node.attrs, "body": work.of(node.attrs["body"], batched, [False] * len(node.results))},
+        )
 
 
 class Rule:

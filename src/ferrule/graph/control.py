@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.dtypes import int64
 from ferrule.graph import reductions, views
-from ferrule.graph.batching import Batching
+from ferrule.graph.batching import Batching, has_axis
 from ferrule.graph.computed import computed_symbol, define_size, waits_for_data
 from ferrule.graph.construction import Construction, build, run
 from ferrule.graph.derivatives import (
@@ -87,11 +87,18 @@ class Cond(Opaque):
     def batch_all(
         self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
     ) -> list[Node]:
-        branches = {name: work.of(graph, batched[1:]) for name, graph in node.attrs.items()}
+        if batched[0] and self.is_effect(node):  # a member mustn't fail in the branch that it doesn't take
+            return work.one_by_one(node, args, batched)
+        sides = (
+            work.of(graph, batched[1:], [batched[0]] * len(node.results)) for graph in node.attrs.values()
+        )
+        either = [
+            any(flags)
+            for flags in zip(*(has_axis(side.outputs, node.results) for side in sides), strict=True)
+        ]
+        branches = {name: work.of(graph, batched[1:], either) for name, graph in node.attrs.items()}
         if not batched[0]:
             return work.apply(self, *args, **branches)
-        if self.is_effect(node):  # a member mustn't fail in the branch that it doesn't take
-            return work.one_by_one(node, args, batched)
         return _per_member(
             args[0], *(work.inline(branches[name], args[1:]) for name in ("then", "otherwise"))
         )
@@ -208,15 +215,13 @@ class Scan(Opaque):
             _swap_leading(arg) if flag else arg
             for arg, flag in zip(args[carries:end], batched[carries:end], strict=True)
         ]
-        body = work.of(node.attrs["body"], [*[True] * carries, *batched[carries:]])
-        found = work.apply(
-            self,
-            *work.widen(args[:carries], batched[:carries]),
-            *stacks,
-            *args[end:],
-            **{**node.attrs, "body": body},
+        body, settled = work.settle(node.attrs["body"], batched, carries)
+        state = work.widen(
+            args[:carries], [had == has for had, has in zip(batched[:carries], settled, strict=False)]
         )
-        return [*found[:carries], *map(_swap_leading, found[carries:])]
+        found = work.apply(self, *state, *stacks, *args[end:], **{**node.attrs, "body": body})
+        rows = zip(found[carries:], has_axis(found, node.results)[carries:], strict=True)
+        return [*found[:carries], *(_swap_leading(stack) if flag else stack for stack, flag in rows)]
 
 
 def _swap_leading(x: Node) -> Node:
@@ -296,9 +301,16 @@ class While(Opaque):
         self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
     ) -> list[Node]:
         """Go on while any member does. Those that have finished keep their state."""
+        count = len(node.results)
+        body, settled = work.settle(node.attrs["body"], batched, count)
+        test = work.of(node.attrs["test"], settled, [False])
+        if not test.outputs[0].shape:  # all take the same number of turns
+            state = work.widen(
+                args[:count], [had == has for had, has in zip(batched[:count], settled, strict=False)]
+            )
+            return work.apply(self, *state, *args[count:], test=test, body=body)
         if self.is_effect(node):  # a member mustn't fail in a turn that it doesn't take
             return work.one_by_one(node, args, batched)
-        count = len(node.results)
         test, body = (
             work.of(node.attrs[name], [*[True] * count, *batched[count:]]) for name in ("test", "body")
         )

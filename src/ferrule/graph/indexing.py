@@ -12,6 +12,7 @@ from ferrule.errors import ArgumentError, Error
 from ferrule.graph import views
 from ferrule.graph.elementwise import choose
 from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, full, shown
+from ferrule.graph.opaque import Opaque
 from ferrule.graph.sources import iota
 from ferrule.shapes import Dim, total
 from ferrule.shapes.guards import out_of_range
@@ -158,6 +159,20 @@ class Scatter(Primitive):
         return self(x, values, _batch_index(indices[0]), *indices, mode=mode)
 
 
+class TruePositions(Opaque):
+    """Where a flat mask is true, padded with zeros to its length; and how many such places there are."""
+
+    def infer_all(self, rules: Rules, mask: Typed) -> list[ArrayType]:
+        return [ArrayType(mask.shape, int64), ArrayType((), int64)]
+
+    def reference_all(self, mask: Data) -> list[Data]:
+        found = np.flatnonzero(mask)
+        return [
+            np.concatenate([found, np.zeros(len(mask) - len(found), np.int64)]),
+            np.array(len(found), np.int64),
+        ]
+
+
 def _batch_index(index: Node) -> Node:
     """For each element of a batched index, its position in the batch."""
     column = views.reshape(iota(size=index.shape[0]), shape=(index.shape[0], *[1] * (len(index.shape) - 1)))
@@ -169,3 +184,4 @@ check_index = CheckIndex("check_index")
 check_exponent = CheckExponent("check_exponent")
 gather = Gather("gather")
 scatter = Scatter("scatter")
+true_positions = TruePositions("true_positions")

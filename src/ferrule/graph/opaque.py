@@ -46,7 +46,7 @@ class Opaque(Primitive):
     def batch_all(
         self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
     ) -> Sequence[Node]:
-        """The results, each with a leading batch axis, for operands of which some have one."""
+        """The results, with a leading batch axis where they need one, for operands of which some have one."""
         return work.one_by_one(node, args, batched)
 
     def is_effect(self, node: Node) -> bool:

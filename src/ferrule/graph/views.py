@@ -156,6 +156,10 @@ class UpdateSlice(Primitive):
     def infer(
         self, rules: Rules, x: Typed, values: Typed, *, starts: Index, steps: tuple[int, ...]
     ) -> ArrayType:
+        for start, count, size in zip(starts, values.shape, x.shape, strict=True):
+            if count == 1:  # an integer index, which unlike a slice can be out of range
+                rules.require(Guard(start, "indexes", size))
+                rules.require(Guard(0, "<=", start, "the position must be within its axis"))
         return ArrayType(x.shape, x.dtype)
 
     def reference(self, x: Data, values: Data, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Data:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ferrule.graph import Data, Graph, Node, elementwise, sources
+from ferrule.graph.construction import parameter
+from ferrule.graph.graph import subgraphs
+from ferrule.graph.literal import Literal
 
 
 def lift_constants(graph: Graph) -> tuple[Graph, list[Data]]:
@@ -14,14 +17,33 @@ def lift_constants(graph: Graph) -> tuple[Graph, list[Data]]:
     lifted: dict[Node, Data] = {}
 
     def lift(_: Node, node: Node) -> Node:
+        if subgraphs(node):
+            return _lift_from_bodies(node, lambda constant: lift(constant, constant))
         if node.primitive is not sources.constant or not node.shape:
             return node
-        parameter = sources.input_(name=f"constant{len(lifted)}", shape=node.shape, dtype=node.dtype)
-        lifted[parameter] = node.attrs["value"].data
-        return parameter
+        given = sources.input_(name=f"constant{len(lifted)}", shape=node.shape, dtype=node.dtype)
+        lifted[given] = node.attrs["value"].data
+        return given
 
     graph = graph.rewrite(lift)
     return replace(graph, inputs=(*graph.inputs, *lifted)), list(lifted.values())
+
+
+def _lift_from_bodies(node: Node, lift: Callable[[Node], Node]) -> Node:
+    """Every body of a branch or loop takes the node's last operands, so its constants can come in that way."""
+    bodies = {name: lift_constants(value) for name, value in node.attrs.items() if isinstance(value, Graph)}
+    constants = [(name, data) for name, (_, found) in bodies.items() for data in found]
+    operands = [lift(sources.constant(value=Literal(data))) for _, data in constants]
+    changes = {}
+    for name, (body, found) in bodies.items():
+        count = len(body.inputs) - len(found)
+        own = iter(body.inputs[count:])
+        extra = (
+            next(own) if owner == name else parameter(x.type)
+            for (owner, _), x in zip(constants, operands, strict=True)
+        )
+        changes[name] = replace(body, inputs=(*body.inputs[:count], *extra))
+    return node.with_args([*node.args, *operands], **changes)
 
 
 def number_checks(graph: Graph, numbers: Iterator[int] | None = None) -> Graph:

@@ -27,14 +27,13 @@ _MAX_FOLDED = 4096
 def simplify(graph: Graph) -> Graph:
     """An input's `shape` attribute keeps the declared sizes, which guards are about. All else uses solved ones."""
     guards, known = solve(guard for guard in graph.guards if not waits_for_data(guard))
-    return replace(_Rebuilder(known, itertools.count(), True).closed(graph), guards=guards)
+    return replace(_Rebuilder(known, itertools.count()).closed(graph), guards=guards)
 
 
 class _Rebuilder:
-    def __init__(self, known: Mapping[Symbol, Dim], numbers: Iterator[int], folds_arrays: bool) -> None:
+    def __init__(self, known: Mapping[Symbol, Dim], numbers: Iterator[int]) -> None:
         self.known = dict(known)
         self.numbers = numbers
-        self.folds_arrays = folds_arrays
         self.made: dict[tuple[Any, ...], Node] = {}
         self.effects: dict[Node, None] = {}
         self.waiting: list[Guard] = []
@@ -66,9 +65,8 @@ class _Rebuilder:
             if node.attrs.get("again"):
                 args = [self.make(views.fence, (arg,), arg.type, number=next(self.numbers)) for arg in args]
             return self.inline(node.attrs["body"], args)
-        # A body can't be given constant arrays, so it folds only scalars.
         bodies = {
-            k: _Rebuilder(self.known, self.numbers, False).closed(v)
+            k: _Rebuilder(self.known, self.numbers).closed(v)
             for k, v in node.attrs.items()
             if isinstance(v, Graph)
         }
@@ -195,10 +193,8 @@ def _fold(graph: _Rebuilder, node: Node) -> Node | None:
     ):
         return None
     sizes = [other.size for other in (node, *node.args)]
-    if (
-        sizes_in(tuple(node.attrs.values()))
-        or not all(isinstance(size, int) and size <= _MAX_FOLDED for size in sizes)
-        or (node.shape and not graph.folds_arrays)
+    if sizes_in(tuple(node.attrs.values())) or not all(
+        isinstance(size, int) and size <= _MAX_FOLDED for size in sizes
     ):
         return None
     data = [

@@ -23,6 +23,8 @@ from ferrule.errors import (
     Phase,
 )
 from ferrule.graph import Graph, Node, shown
+from ferrule.graph.computed import is_computed, waits_for_data
+from ferrule.graph.node import sizes_in
 from ferrule.shapes import Guard, Symbol, Values, evaluate, evaluate_size
 from ferrule.shapes.evaluate import INT64_MAX
 from ferrule.shapes.guards import number_overflow
@@ -141,7 +143,7 @@ def _check_axis(
 
 def failed_guard(guards: Sequence[Guard], sizes: Values) -> Guard | None:
     """The first guard that fails. Raises if a size that it needs has no value."""
-    for guard in guards:
+    for guard in (guard for guard in guards if not waits_for_data(guard)):
         try:
             if not guard.holds(sizes):
                 return guard
@@ -153,7 +155,9 @@ def failed_guard(guards: Sequence[Guard], sizes: Values) -> Guard | None:
 
 def check_sizes(graph: Graph, sizes: Values) -> None:
     """Raise if the size of some array in the graph has no value."""
-    for node in graph.nodes:
+    for node in (
+        node for node in graph.nodes if not is_computed(sizes_in((node.shape, *node.attrs.values())))
+    ):
         try:
             for size in (*node.shape, node.size):
                 evaluate_size(size, sizes)

@@ -12,7 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ferrule.array.tracing import Trace, Traced, active
+from ferrule.array.tracing import CallFacts, Trace, Traced, active
 from ferrule.errors import ArgumentError, Error, Phase
 from ferrule.errors.sites import point_at_user, public_in
 from ferrule.graph import Node
@@ -21,6 +21,7 @@ from ferrule.transforms.binding import bind, check_rank, conform, failed_guard
 from ferrule.transforms.declarations import Call, Declarations
 from ferrule.transforms.function_program import FunctionProgram
 from ferrule.transforms.generalize import History
+from ferrule.transforms.program import Program
 from ferrule.transforms.trace import Recording, make_input, trace_call
 from ferrule.transforms.watch import Watch
 
@@ -36,6 +37,12 @@ class Stats:
     calls: int = 0
     #: Programs in memory now.
     programs: int = field(default=0, compare=False)
+
+    def count(self, program: Program) -> None:
+        if program._executable.from_disk:
+            self.disk_hits += 1
+        else:
+            self.compilations += 1
 
 
 def _no_entry(*args: Any) -> None:
@@ -110,7 +117,7 @@ class Jitted:
                 break
         else:
             if any(type(getattr(value, "_data", None)) is Traced for value in call.values):
-                return self._fn(*args, **kwargs)  # placeholders: the function adds to their graph
+                return self._fn(*args, **kwargs)  # it adds to the tape or to the placeholders' graph
             values = [conform(value) for value in call.values]
             program = self._program_for(call, values)
             outputs = program._run(values)
@@ -152,10 +159,7 @@ class Jitted:
         return guard is None or (declared and not guard.branch)
 
     def _remember(self, key: Hashable, program: FunctionProgram) -> None:
-        if program._executable.from_disk:
-            self.stats.disk_hits += 1
-        else:
-            self.stats.compilations += 1
+        self.stats.count(program)
         # Other threads read these without the lock, so they are replaced and never changed.
         programs = {k: v for k, v in self._programs.items() if k != key} | {
             key: [*self._programs.get(key, ()), program]
@@ -209,7 +213,7 @@ class Jitted:
         sizes = bind(inputs, values)
         named = symbols_of(size for shape in shapes for size in shape)
         watch = Watch(self._fn)
-        trace = Trace(
+        facts = CallFacts(
             sizes,
             declared=named if declared else frozenset(),
             integers=sizes.keys() - named,
@@ -217,7 +221,7 @@ class Jitted:
             named_arrays=watch.array_ids(),
         )
         with watch.refusing_assignments():
-            recording = trace_call(self._fn, call, inputs, trace)
+            recording = trace_call(self._fn, call, inputs, Trace(facts))
         if not declared and (guard := failed_guard(recording.graph.guards, sizes)) is not None:
             raise guard.error(sizes)
         return recording

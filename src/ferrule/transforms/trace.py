@@ -12,10 +12,10 @@ from ferrule.array.conversion import WeakScalar, as_array, is_weak
 from ferrule.array.core import Array
 from ferrule.array.dispatch import node_of
 from ferrule.array.size import Size
-from ferrule.array.tracing import Trace, Traced, active
+from ferrule.array.tracing import Trace, Traced
 from ferrule.dtypes import as_dtype
 from ferrule.dtypes.promotion import DEFAULTS
-from ferrule.errors import ArgumentError, Error, Phase
+from ferrule.errors import ArgumentError
 from ferrule.graph import Graph, Node, sources
 from ferrule.graph.literal import Literal
 from ferrule.shapes import Shape, Symbol
@@ -61,19 +61,11 @@ def _stand_in(node: Node, trace: Trace) -> Any:
 def trace_call(fn: Callable[..., Any], call: Call, inputs: Sequence[Node], trace: Trace) -> Recording:
     stand_ins = [_stand_in(node, trace) for node in inputs]
     args, kwargs = call.with_values(stand_ins)
-    token = active.set(trace)
-    try:
+    with trace.running():
         before = flatten((args, kwargs))
         result = fn(*args, **kwargs)
         _refuse_side_effects(before, flatten((args, kwargs)), trace)
         return _collect(result, inputs, stand_ins, trace)
-    except Error as error:
-        error.phase = error.phase or Phase.GRAPH_BUILD
-        raise
-    finally:
-        active.reset(token)
-        for capture in trace.captures.values():
-            capture.array._data = capture.data
 
 
 def _refuse_side_effects(before: tuple[list[Any], Any], after: tuple[list[Any], Any], trace: Trace) -> None:
@@ -82,7 +74,7 @@ def _refuse_side_effects(before: tuple[list[Any], Any], after: tuple[list[Any], 
             "the function changes a list or dict that it was given, which compiled code can't repeat",
             fix="copy the container first, and return the new one",
         )
-    if any(Literal(data) != seen for data, seen in trace.borrowed):
+    if any(Literal(data) != seen for data, seen in trace.facts.borrowed):
         raise ArgumentError(
             "the function changes a NumPy array from outside it, which compiled code can't repeat",
             fix="make the array inside the function, or make it an Array with fr.asarray",

@@ -1,0 +1,229 @@
+"""Derivatives of functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrule.array.conversion import as_array, is_weak
+from ferrule.array.core import Array
+from ferrule.array.dispatch import apply, operation, require
+from ferrule.array.tracing import Trace, Traced, active, value_of
+from ferrule.dtypes import DType
+from ferrule.errors import ArgumentError, DTypeError, NonScalarError, ShapeError
+from ferrule.graph import Graph, Node, elementwise, shown, views
+from ferrule.graph.derivatives import differentiate, is_inexact, select, transpose
+from ferrule.shapes import Guard, Shape
+from ferrule.transforms.staging import Nesting, Replay, Staged, stage, start_replay, take_apart, values_like
+
+ArgNums = int | Sequence[int]
+
+
+def transformed(fn: Callable[..., Any], name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function that stands for `fn` under a transform, with its signature."""
+    if not callable(fn):
+        raise ArgumentError(
+            f"a {type(fn).__name__} can't be called", fix=f"pass the function itself: fr.{name}(f)"
+        )
+    return lambda wrapper: operation(functools.wraps(fn, updated=())(wrapper), name)
+
+
+def shaped_like(value: Any, shape: Shape, dtype: DType, what: str) -> Array:
+    """A tangent or cotangent, which must have its array's shape, and a dtype that converts to its."""
+    array = as_array(value, dtype) if is_weak(value) else as_array(value)
+    why, fix = (
+        f"{what} has shape {shown(array._shape)}, but belongs to shape {shown(shape)}",
+        "give it the same shape",
+    )
+    if array.ndim != len(shape) or any(
+        type(a) is type(b) is int and a != b for a, b in zip(array._shape, shape, strict=True)
+    ):
+        raise ShapeError(why, shapes=(array._shape, shape), fix=fix)
+    for a, b in zip(array._shape, shape, strict=True):
+        require(Guard(a, "==", b, why, fix))
+    return as_array(array if array._shape == shape else apply(views.reshape, array, shape=shape), dtype)
+
+
+def _stage(fn: Callable[..., Any], primals: Sequence[Any]) -> tuple[Staged, list[Any], Nesting]:
+    values, nesting = take_apart(tuple(primals))
+    return stage(lambda *leaves: fn(*nesting.fill(leaves)), values, eager=True), values, nesting
+
+
+def _require_tuple(values: Any, what: str) -> None:
+    if not isinstance(values, tuple | list):
+        raise ArgumentError(
+            f"the {what} must be a tuple, with one entry for each argument", fix="write (x,) for one"
+        )
+
+
+@operation
+def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`fn(*primals)`, and its derivative in the direction `tangents`. What isn't floating has a zero tangent."""
+    _require_tuple(primals, "primals")
+    _require_tuple(tangents, "tangents")
+    staged, values, nesting = _stage(fn, primals)
+    pairs = zip(values_like(tangents, nesting, "the tangents"), staged.graph.inputs, strict=False)
+    given = [shaped_like(t, node.shape, node.dtype, "a tangent") for t, node in pairs if is_inexact(node)]
+    flags = [i < len(values) and is_inexact(node) for i, node in enumerate(staged.graph.inputs)]
+    graph, count = differentiate(staged.graph, flags, transposable=False), len(staged.graph.outputs)
+    found = iter(graph.outputs[count:])
+    changes = [next(found) if is_inexact(node) else node.like(0) for node in graph.outputs[:count]]
+    replay = start_replay(graph, [*values, *staged.captured, *given], staged)
+    return staged.nesting.fill(replay.of(graph.outputs[:count])), staged.nesting.fill(replay.of(changes))
+
+
+class Pullback:
+    """A graph in reverse mode, whose forward half has run."""
+
+    def __init__(self, staged: Staged, values: Sequence[Any], differentiated: int | None = None) -> None:
+        """Only the first `differentiated` outputs take cotangents."""
+        source, count = staged.graph, len(staged.graph.outputs)
+        self._inputs = source.inputs[: len(values)]
+        self._seeded = [
+            is_inexact(node) and (differentiated is None or i < differentiated)
+            for i, node in enumerate(source.outputs)
+        ]
+        flags = [i < len(values) and is_inexact(node) for i, node in enumerate(source.inputs)]
+        linearized = differentiate(source, flags, transposable=True)
+        wanted = select(linearized.outputs[count:], select(self._seeded, map(is_inexact, source.outputs)))
+        linearized = Graph(
+            linearized.inputs, (*linearized.outputs[:count], *wanted), linearized.effects, linearized.guards
+        )
+        self._graph = graph = transpose(
+            linearized, [i >= len(flags) for i in range(len(linearized.inputs))], count
+        )
+        self._seeds = graph.inputs[len(flags) :]
+        early = set(linearized.effects)
+        self._replay = start_replay(
+            graph, [*values, *staged.captured], staged, [n for n in graph.effects if n in early]
+        )
+        self.outputs = self._replay.of(graph.outputs[:count])
+
+    def __call__(self, cotangents: Sequence[Any]) -> list[Array]:
+        """From one cotangent for each output, to one for each argument."""
+        pairs = select(zip(cotangents, self.outputs, strict=False), self._seeded[: len(cotangents)])
+        seeds = [shaped_like(given, out._shape, out.dtype, "a cotangent") for given, out in pairs]
+        replay: Replay = self._replay.copy()
+        replay.values.update(zip(self._seeds, seeds, strict=True))
+        found = iter(self._graph.outputs[len(self.outputs) :])
+        wanted = [next(found) if is_inexact(node) else node.like(0) for node in self._inputs]
+        return replay.of(wanted, self._graph.effects)
+
+
+@operation
+def vjp(fn: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`fn(*primals)`, and a function from a cotangent of that result to a tuple with one for each primal."""
+    staged, values, nesting = _stage(fn, primals)
+    backward = Pullback(staged, values)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        return nesting.fill(backward(values_like(cotangent, staged.nesting, "the cotangent")))  # type: ignore[no-any-return]
+
+    return staged.nesting.fill(backward.outputs), operation(pullback)
+
+
+def with_arguments(
+    fn: Callable[..., Any], argnums: ArgNums, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """`fn` as a function of the arguments `argnums` alone, and those arguments, which must be floating."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(isinstance(n, int) and -len(args) <= n < len(args) for n in numbers) or len(
+        {n % len(args) for n in numbers}
+    ) < len(numbers):
+        raise ArgumentError(
+            f"argnums={argnums} doesn't name distinct ones among the {len(args)} positional arguments",
+            fix="pass the arguments to differentiate by position",
+        )
+    for number in numbers:
+        for dtype in (as_array(value).dtype for value in take_apart(args[number])[0]):
+            if dtype.kind not in "fc":
+                raise DTypeError(
+                    f"argument {number} holds {dtype}, which has no derivative",
+                    dtypes=(dtype,),
+                    fix="make it floating: 1.0, not 1",
+                )
+
+    def partial(*chosen: Any) -> Any:
+        replaced = dict(zip((n % len(args) for n in numbers), chosen, strict=True))
+        return fn(*(replaced.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+
+    return partial, tuple(args[number] for number in numbers)
+
+
+def require_scalar_loss(shape: Shape, dtype: DType) -> None:
+    if shape:
+        raise NonScalarError(
+            f"a gradient needs a scalar, but the result has shape {shown(shape)}",
+            shape=shape,
+            shapes=(shape,),
+            fix="reduce it with fr.sum or fr.mean, or use fr.jacobian or fr.vjp",
+        )
+    if dtype.kind != "f":
+        fix = "take fr.real or fr.abs of it" if dtype.kind == "c" else "compute it in floating point"
+        raise DTypeError(f"a gradient needs a real floating result, not {dtype}", dtypes=(dtype,), fix=fix)
+
+
+@operation
+def value_and_grad(
+    fn: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the result of `fn`, a real scalar, and its gradient.
+
+    With `has_aux`, `fn` gives a pair, and only its first member is differentiated.
+    """
+
+    @transformed(fn, "value_and_grad")
+    def both(*args: Any, **kwargs: Any) -> Any:
+        return _value_and_grad(fn, argnums, has_aux, args, kwargs)
+
+    return both
+
+
+@operation
+def grad(fn: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False) -> Callable[..., Any]:
+    """A function that gives the gradient of `fn` in the arguments `argnums`, nested as they are.
+
+    For a complex argument that is `dL/dRe + 1j * dL/dIm`. With `has_aux` it gives `(gradient, aux)`.
+    """
+
+    @transformed(fn, "grad")
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, found = _value_and_grad(fn, argnums, has_aux, args, kwargs)
+        return (found, value[1]) if has_aux else found
+
+    return gradient
+
+
+def _value_and_grad(
+    fn: Callable[..., Any], argnums: ArgNums, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, Any]:
+    staged, values, nesting = _stage(*with_arguments(fn, argnums, args, kwargs))
+    result = staged.nesting.fill(staged.graph.outputs)
+    loss = (
+        result[0]
+        if has_aux and isinstance(result, tuple | list) and len(result) == 2
+        else None
+        if has_aux
+        else result
+    )
+    if not isinstance(loss, Node):
+        raise NonScalarError(
+            f"a gradient needs {'a pair (scalar, aux)' if has_aux else 'a scalar'}, but the result is {staged.nesting}",
+            shape=(),
+            fix="return the loss alone, or return (loss, anything) and pass has_aux=True",
+        )
+    require_scalar_loss(loss.shape, loss.dtype)
+    backward = Pullback(staged, values, differentiated=1)
+    gradients = nesting.fill(backward([1.0]))
+    return staged.nesting.fill(backward.outputs), gradients[0] if isinstance(argnums, int) else gradients
+
+
+@operation
+def detach(x: Any, /) -> Array:
+    """`x`, cut loose: no derivative flows through it, and it is on no tape."""
+    x = as_array(x)
+    owner = x._data.trace if isinstance(x._data, Traced) else None
+    if active.get() is None and not isinstance(owner, Trace) and (data := value_of(x._data)) is not None:
+        return Array(data)
+    return apply(elementwise.detach, x)

@@ -1,0 +1,206 @@
+"""Lazy mode: operations are recorded, and compiled together when a value is read."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ferrule.array.core import Array
+from ferrule.array.tracing import Trace, Traced, active, type_of, value_of
+from ferrule.dtypes import int64
+from ferrule.errors import UnsupportedError, UnsupportedOperation
+from ferrule.errors.sites import public
+from ferrule.graph import Data, Graph, Node, reachable, sources
+from ferrule.graph.construction import parameter
+from ferrule.graph.opaque import result, results
+from ferrule.shapes import Dim, Symbol
+from ferrule.transforms.jit import Stats
+from ferrule.transforms.program import Program
+
+#: A loop that never reads a value still runs now and then, so that its graph stays small.
+_MAX_PENDING = 2000
+_MAX_SKELETONS = 256
+_SIZE_ATTRIBUTES = ("shape", "starts", "size", "position")
+
+_skeletons: dict[tuple[Any, ...], _Programs] = {}
+_lock = threading.Lock()
+
+
+class Lazy(Trace):
+    """`stats` counts the programs that this block has compiled, and the times that it has run one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stats = Stats()
+        self._leaves: dict[Node, Data] = {}
+        self._by_data: dict[int, Node] = {}
+        self._pending: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self._count = 0
+
+    def node_of(self, array: Any) -> Node:
+        data = array._data
+        if isinstance(data, Traced):
+            raise UnsupportedError(
+                "lazy mode can't take an array that is on a tape or made from a placeholder",
+                reason=UnsupportedOperation("lazy"),
+                fix="use fr.grad in place of the tape, or fr.detach",
+            )
+        if id(data) not in self._by_data:
+            self._by_data[id(data)] = node = parameter(type_of(data))
+            self._leaves[node] = data
+        return self._by_data[id(data)]
+
+    def made(self, array: Any) -> None:
+        self._pending[id(array)] = array
+        self._count += 1
+        if self._count > _MAX_PENDING and active.get() is self and array._data.node.primitive is not result:
+            self.flush()
+
+    def read(self, array: Any, *, exactly: bool) -> Data | None:
+        if isinstance(array._data, Traced) and array._data.trace is self:
+            self.flush()
+        return value_of(array._data)
+
+    def flush(self) -> None:
+        """Compute every recorded array that is still alive."""
+        arrays = [x for x in self._pending.values() if isinstance(x._data, Traced) and x._data.trace is self]
+        outputs, effects, self.effects = (
+            tuple(dict.fromkeys(x._data.node for x in arrays)),
+            tuple(self.effects),
+            [],
+        )
+        token = active.set(None)
+        try:
+            values = dict(zip(outputs, _run(outputs, effects, self._leaves, self.stats), strict=True))
+        finally:
+            active.reset(token)
+        for array in arrays:
+            array._data = values[array._data.node]._data
+        self._leaves, self._by_data, self._count = {}, {}, 0
+        self._pending.clear()
+
+
+@contextlib.contextmanager
+def lazy() -> Iterator[Any]:
+    """Record operations, and fuse and run them when a value is read or the block ends.
+
+    A block that is run again with other sizes or other numbers reuses its programs.
+    """
+    if (outer := active.get()) is not None:  # everything is being recorded already
+        yield outer
+        return
+    recorder = Lazy()
+    token = active.set(recorder)
+    try:
+        yield recorder
+    except BaseException:
+        with contextlib.suppress(Exception):  # arrays that can still be computed outlive the error
+            recorder.flush()
+        raise
+    else:
+        public(recorder.flush, "lazy")()
+    finally:
+        active.reset(token)
+
+
+def _run(
+    outputs: tuple[Node, ...], effects: tuple[Node, ...], leaves: dict[Node, Data], stats: Stats
+) -> Sequence[Array]:
+    if not outputs and not effects:
+        return ()
+    nodes = reachable((*outputs, *effects))
+    inputs = tuple(node for node in nodes if node in leaves or node.primitive is sources.constant)
+    data = [leaves[node] if node in leaves else node.attrs["value"].data for node in inputs]
+    graph, sizes = Graph(inputs, outputs, effects), list[int]()
+    key = _skeleton(graph, sizes)
+    with _lock:
+        programs = _skeletons.pop(key, None) or _Programs()
+        _skeletons[key] = programs
+        if len(_skeletons) > _MAX_SKELETONS:
+            del _skeletons[next(iter(_skeletons))]
+        program, numbers = programs.serving(graph, sizes, stats)
+    stats.calls += 1
+    return program._run([*numbers, *data])
+
+
+def _attributes(graph: Graph, size: Callable[[int], Any]) -> Iterator[tuple[Node, dict[str, Any]]]:
+    """Each node's attributes, with `size` applied to every size that could change without changing the program.
+
+    Constants count as inputs. 0 and 1 stay, since they decide what broadcasts. So does everything in a graph
+    with a branch or a loop, whose body was traced for its sizes.
+    """
+    fixed = any(isinstance(value, Graph) for node in graph.nodes for value in node.attrs.values())
+
+    def change(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(change, value))
+        return size(value) if value > 1 and not fixed else value
+
+    inputs = set(graph.inputs)
+    for node in graph.nodes:
+        attrs = {"name": "lazy", "shape": node.shape, "dtype": node.dtype} if node in inputs else node.attrs
+        yield node, {k: change(v) if k in _SIZE_ATTRIBUTES else v for k, v in attrs.items()}
+
+
+def _skeleton(graph: Graph, sizes: list[int]) -> tuple[Any, ...]:
+    """The graph without its sizes, which are appended to `sizes`."""
+    numbers = {node: i for i, node in enumerate(graph.nodes)}
+    steps = [
+        (
+            node.primitive,
+            *map(numbers.get, node.args),
+            *(v.fingerprint() if isinstance(v, Graph) else v for k, v in attrs.items() if k != "rule"),
+        )
+        for node, attrs in _attributes(graph, sizes.append)
+    ]
+    return *steps, tuple(map(numbers.get, graph.outputs)), tuple(map(numbers.get, graph.effects))
+
+
+class _Programs:
+    """The program for one skeleton. Sizes that have always agreed share a symbol; those that never moved are fixed."""
+
+    def __init__(self) -> None:
+        self.samples: list[Sequence[int]] = []
+        self.pattern: list[Dim] = []
+        self.program: Program | None = None
+
+    def serving(self, graph: Graph, sizes: Sequence[int], stats: Stats) -> tuple[Program, list[int]]:
+        """The program, and the values of its symbols."""
+        values = dict(zip(self.pattern, sizes, strict=False))
+        fits = all(
+            size == (dim if isinstance(dim, int) else values[dim])
+            for dim, size in zip(self.pattern, sizes, strict=False)
+        )
+        if self.program is None or not fits:
+            self.samples.append(sizes)
+            symbols: dict[tuple[int, ...], Symbol] = {}
+            histories = list(zip(*self.samples, strict=True))
+            self.pattern = [
+                h[0] if len(set(h)) == 1 else symbols.setdefault(h, Symbol(f"size{len(symbols)}"))
+                for h in histories
+            ]
+            self.program = Program(_generalized(graph, self.pattern, list(symbols.values())))
+            stats.count(self.program)
+            values = dict(zip(self.pattern, sizes, strict=True))
+        return self.program, [size for dim, size in values.items() if not isinstance(dim, int)]
+
+
+def _generalized(graph: Graph, pattern: Sequence[Dim], symbols: Sequence[Symbol]) -> Graph:
+    remaining, inputs = iter(pattern), set(graph.inputs)
+    numbers = [sources.input_(name=s.name, shape=(), dtype=int64, number=int, symbol=s) for s in symbols]
+    new: dict[Node, Node] = {}
+    for node, attrs in _attributes(graph, lambda _: next(remaining)):
+        args = [new[arg] for arg in node.args]
+        if node.primitive is result:
+            new[node] = results(args[0])[attrs["index"]]
+        else:
+            new[node] = (sources.input_ if node in inputs else node.primitive)(*args, **attrs)
+        new[node].site = node.site
+    guards = tuple(guard for node in new.values() for guard in node.guards)
+    given, outputs, effects = (
+        tuple(map(new.__getitem__, part)) for part in (graph.inputs, graph.outputs, graph.effects)
+    )
+    return Graph((*numbers, *given), outputs, effects, guards)

@@ -1,0 +1,88 @@
+"""Reverse mode without a function: operations run at once, and are recorded for `backward`."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import Any
+
+from ferrule.array.conversion import as_array
+from ferrule.array.core import Array
+from ferrule.array.dispatch import operation
+from ferrule.array.tracing import Recorder, Traced, active, type_of
+from ferrule.errors import DTypeError, UnsupportedError, UnsupportedOperation
+from ferrule.errors.sites import user_site
+from ferrule.graph import Data, Graph, Node, reachable, sources
+from ferrule.graph.construction import parameter
+from ferrule.transforms.derivatives import Pullback, detach, require_scalar_loss
+from ferrule.transforms.staging import Staged, take_apart
+
+_numbers = itertools.count(1)
+
+
+class Tape(Recorder):
+    """Records what is computed from the arrays that it watches. A record lives as long as its array does."""
+
+    def __init__(self) -> None:
+        self.values = self._values = weakref.WeakKeyDictionary[Node, Any]()
+        #: Each watched array's gradient so far.
+        self._gradients = weakref.WeakKeyDictionary[Node, Array | None]()
+        site = user_site()
+        self._name = f"tape {next(_numbers)} (made at {site.file}:{site.line})"
+
+    def __repr__(self) -> str:
+        return self._name
+
+    @operation
+    def watch(self, arrays: Any) -> Any:
+        """Arrays with the same values and nesting, whose `grad` this tape fills in. They start a new history."""
+        if active.get() is not None:
+            raise UnsupportedError(
+                "a tape can't be used inside jit, a transform or lazy mode",
+                reason=UnsupportedOperation("Tape"),
+                fix="use fr.grad there",
+            )
+        values, nesting = take_apart(arrays)
+        return nesting.fill([self._watch(detach(value)) for value in values])
+
+    def _watch(self, array: Array) -> Array:
+        if array.dtype.kind not in "fc":
+            raise DTypeError(
+                f"{array.dtype} has no derivative", dtypes=(array.dtype,), fix="make the array floating"
+            )
+        node = self._leaf(array._concrete("watch", "watch an array of data"))
+        self._gradients[node] = None
+        return Array(Traced(node, self))
+
+    def zero_grad(self) -> None:
+        """Forget the gradients that have accumulated."""
+        self._gradients.update(dict.fromkeys(self._gradients))
+
+    def _leaf(self, data: Data) -> Node:
+        node = parameter(type_of(data))
+        self._values[node] = data
+        return node
+
+    def node_of(self, array: Any) -> Node:
+        return self._leaf(array._data)
+
+    def gradient(self, node: Node) -> Any:
+        return self._gradients.get(node)
+
+    def set_gradient(self, node: Node, value: Any) -> None:
+        if node in self._gradients:
+            self._gradients[node] = None if value is None else detach(value)
+
+    def backward(self, node: Node, cotangent: Any) -> None:
+        if cotangent is None:
+            require_scalar_loss(node.shape, node.dtype)
+        nodes = reachable([node])
+        watched = [leaf for leaf in nodes if leaf in self._gradients]
+        others = [leaf for leaf in nodes if leaf.primitive is sources.input_ and leaf not in self._gradients]
+        values, captured = ([Array(self._values[leaf]) for leaf in leaves] for leaves in (watched, others))
+        known = {other: self._values[other] for other in nodes}
+        staged = Staged(Graph((*watched, *others), (node,)), captured, take_apart(0)[1], [False], known)
+        found = Pullback(staged, values)([1.0 if cotangent is None else detach(as_array(cotangent))])
+        for leaf, part in zip(watched, found, strict=True):
+            before = self._gradients[leaf]
+            self._gradients[leaf] = part if before is None else before + part
