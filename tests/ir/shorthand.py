@@ -60,7 +60,7 @@ BUFFERS = (
 
 
 def kernel(*body, workgroup=(8,), buffers=BUFFERS, scalars=()):
-    return ir.Kernel("test", workgroup, tuple(buffers), tuple(scalars), body)
+    return ir.Kernel("test", workgroup, tuple(buffers), tuple(scalars), (ir.Region("test", body),))
 
 
 def run_native(verified, buffers, scalars, groups):

@@ -224,5 +224,26 @@ class UnsupportedFileDTypeError(FileError, TypeError):
     dtype: str
 
 
+class KernelError(ValidationError, ValueError):
+    """A kernel breaks a rule. `code` is that of the first of its `faults`."""
+
+    code: str
+    faults: tuple[Any, ...] = ()
+
+
+class KernelFormatError(ValidationError, ValueError):
+    """Text or wire data that isn't a kernel."""
+
+
+class RequirementError(ValidationError, ValueError):
+    """A launch doesn't meet a condition that the kernel's proofs assume."""
+
+
+class TrapError(RuntimeStateError):
+    """A kernel called `trap`."""
+
+    value: int
+
+
 class InternalError(Error, RuntimeError):
     """A fault in Ferrule itself."""

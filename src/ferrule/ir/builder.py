@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -49,8 +50,11 @@ class Builder:
         self._blocks: list[list[ir.Statement]] = [[]]
         self._numbers = itertools.count()
 
-    def kernel(self, name: str, workgroup: int) -> ir.Kernel:
-        return ir.Kernel(name, (workgroup,), tuple(self.buffers), tuple(self.scalars), tuple(self._blocks[0]))
+    def kernel(self, name: str, workgroup: int | tuple[int, ...]) -> ir.Kernel:
+        """The statements so far, as one region, in a workgroup that is one subgroup."""
+        sizes = (workgroup,) if isinstance(workgroup, int) else workgroup
+        body = (ir.Region(name, tuple(self._blocks[0])),)
+        return ir.Kernel(name, sizes, tuple(self.buffers), tuple(self.scalars), body, math.prod(sizes))
 
     def function(self, name: str, result: Value) -> ir.Function:
         return ir.Function(name, tuple(self.scalars), tuple(self._blocks[0]), result.expr)
@@ -89,6 +93,11 @@ class Builder:
     def store(self, buffer: ir.Buffer, index: Value | int, values: Sequence[Value]) -> None:
         self.add(ir.Store(buffer.name, self._index(index), tuple(value.expr for value in values)))
 
+    def atomic(self, operation: str, buffer: ir.Buffer, index: Value | int, *values: Value) -> Value:
+        old = self._fresh(buffer.dtype, "v")
+        self.add(ir.Atomic(old, operation, buffer.name, self._index(index), tuple(v.expr for v in values)))
+        return Value(self, old)
+
     @property
     def depth(self) -> int:
         return len(self._blocks)
@@ -125,6 +134,23 @@ class Builder:
         yield Value(self, var)
         body = tuple(self._blocks.pop())
         self.add(ir.For(var, self._index(start), self._index(stop), self._index(step), body))
+
+    @contextlib.contextmanager
+    def region(self, name: str, *, exclusive: bool = False) -> Iterator[ir.Exit]:
+        """A region. Add the statement that it gives to leave it."""
+        self._blocks.append([])
+        yield ir.Exit(name)
+        body = tuple(self._blocks.pop())
+        self.add(ir.Region(name, body, exclusive))
+
+    @contextlib.contextmanager
+    def forever(self) -> Iterator[ir.Exit]:
+        """A loop that runs until the statement that it gives."""
+        with self.region(f"loop{next(self._numbers)}") as leave:
+            self._blocks.append([])
+            yield leave
+            body = tuple(self._blocks.pop())
+            self.add(ir.Loop(body))
 
     def _index(self, index: Value | int) -> ir.Expr:
         return index.expr if isinstance(index, Value) else ir.Const(index, int64)

@@ -11,12 +11,20 @@ from typing import Any
 import numpy as np
 
 from ferrule.dtypes import DType, bool_
+from ferrule.dtypes.promotion import integer_range
 from ferrule.errors import DTypeError
 from ferrule.graph import PRIMITIVES, Data, Rules, elementwise
 from ferrule.graph.elementwise import Elementwise
 
 #: Their result's dtype is stated, not inferred.
 CONVERSIONS = ("cast", "bitcast")
+#: What subgroups and collectives may combine values by.
+ASSOCIATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+#: The atomic operations, with the kinds of dtype that each serves.
+ATOMICS = {
+    **dict.fromkeys(("add", "minimum", "maximum", "exchange"), "iuf"),
+    **dict.fromkeys(("and", "or", "xor", "compare_exchange"), "iu"),
+}
 
 
 def _exact_fma(a: float, b: float, c: float) -> float:
@@ -45,7 +53,28 @@ def _fma(a: Data, b: Data, c: Data) -> Data:
     return np.where(inexact, np.nextafter(rounded, np.copysign(np.inf, lost)), rounded).astype(a.dtype)
 
 
+def _on_bits(function: Callable[..., int]) -> Callable[..., Data]:
+    """An operation on Python integers, which is given the width too, and whose result wraps."""
+
+    def apply(*args: Data) -> Data:
+        bits = 8 * args[0].itemsize
+        wrapped = np.frompyfunc(lambda *xs: function(bits, *xs) % (1 << bits), len(args), 1)
+        return np.asarray(wrapped(*args), np.uint64).astype(args[0].dtype)
+
+    return apply
+
+
+def _rotate(bits: int, x: int, count: int) -> int:
+    x, count = x % (1 << bits), count % bits
+    return x << count | x >> bits - count
+
+
 fma = Elementwise("fma", _fma, 3, "f")
+Elementwise("popcount", _on_bits(lambda bits, x: (x % (1 << bits)).bit_count()), 1, "iu")
+Elementwise("leading_zeros", _on_bits(lambda bits, x: bits - (x % (1 << bits)).bit_length()), 1, "iu")
+Elementwise("rotate_left", _on_bits(_rotate), 2, "iu")
+Elementwise("rotate_right", _on_bits(lambda bits, x, count: _rotate(bits, x, -count)), 2, "iu")
+Elementwise("multiply_high", _on_bits(lambda bits, a, b: a * b >> bits), 2, "iu")
 
 OPERATIONS = {name: op for name, op in PRIMITIVES.items() if isinstance(op, Elementwise)}
 
@@ -67,3 +96,11 @@ def reference(name: str, dtype: DType) -> Callable[..., Any]:
     if name == "bitcast":
         return lambda x: x.view(dtype.numpy)
     return OPERATIONS[name].reference
+
+
+def identity(combine: str, dtype: DType) -> int | float:
+    """The value that leaves any other as it is."""
+    if dtype.kind == "f":
+        return {"add": -0.0, "multiply": 1.0, "maximum": -math.inf, "minimum": math.inf}[combine]
+    low, high = integer_range(dtype)
+    return {"multiply": 1, "maximum": low, "minimum": high, "and": -1 if low else high}.get(combine, 0)

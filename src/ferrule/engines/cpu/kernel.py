@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from ferrule.engines.cpu.access import Memory
+from ferrule.engines.cpu.folding import fold_workgroup
 from ferrule.engines.cpu.lanes import Lanes, Ramp, as_vector, first_active
 from ferrule.engines.cpu.runtime import abi
 from ferrule.engines.cpu.statements import Emitter
@@ -16,20 +17,25 @@ from ferrule.engines.llvm.operations import stored_type, type_of
 from ferrule.engines.llvm.text import Function, Module, Value
 from ferrule.errors import InternalError
 from ferrule.ir import nodes as ir
+from ferrule.ir.rewrite import headroom
 from ferrule.ir.verify import Verified
 
 #: Larger shared buffers come from the pool, since a caller's thread may have a small stack.
 _STACK_BYTES = 16 << 10
 
 
+@headroom()
 def emit_kernel(module: Module, name: str, verified: Verified, target: Target) -> None:
     if not isinstance(verified, Verified):
         raise InternalError("an engine takes only a verified kernel", fix="wrap the kernel in Verified")
-    kernel, lanes = verified.kernel, math.prod(verified.kernel.workgroup)
+    verified = fold_workgroup(verified, target.machine)
+    kernel, lanes = verified.kernel, verified.kernel.size
     fn = module.function(name, "void", abi.TASK)
     words, first, end = fn.args
     status = words.pointer(0)
     emitter = Emitter(fn, lanes, kernel.body, verified.varying)
+    emitter.divergent &= verified.divergent
+    emitter.contended = {buffer.name for buffer in kernel.parameters}
     for position, scalar in enumerate(kernel.scalars, 1 + len(kernel.parameters)):
         emitter.declare(scalar, words.at(position).load(type_of(scalar.dtype)))
     bases = {buffer.name: words.pointer(position) for position, buffer in enumerate(kernel.parameters, 1)}

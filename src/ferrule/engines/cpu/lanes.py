@@ -49,13 +49,17 @@ def prefix_mask(count: Value, lanes: int) -> Mask:
     return Mask(narrow < fn.splat(count.convert("trunc", "i32"), lanes), count)
 
 
-def _as_integer(bits: Value) -> Value:
+def as_integer(bits: Value) -> Value:
     integer = f"i{lanes_of(bits.type)}"
     return bits.fn.emit(integer, f"bitcast {bits} to {integer}")
 
 
 def any_lane(bits: Value) -> Value:
-    return _as_integer(bits).ne(0)
+    return as_integer(bits).ne(0)
+
+
+def all_lanes(bits: Value) -> Value:
+    return as_integer(bits).eq(-1)
 
 
 def first_active(value: Lanes, mask: Mask | None) -> Value:
@@ -65,7 +69,7 @@ def first_active(value: Lanes, mask: Mask | None) -> Value:
     if mask is None or mask.length is not None:
         return value.base if isinstance(value, Ramp) else value.fn.extract(value, 0)
     fn = mask.bits.fn
-    lane = fn.intrinsic("cttz", _as_integer(mask.bits), fn.constant(1, "i1")).convert("zext", "i64")
+    lane = fn.intrinsic("cttz", as_integer(mask.bits), fn.constant(1, "i1")).convert("zext", "i64")
     return value.base + lane * value.stride if isinstance(value, Ramp) else fn.extract(value, lane)
 
 

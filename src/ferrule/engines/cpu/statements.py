@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from ferrule.dtypes import DType, int64
 from ferrule.engines.cpu.access import Memory
+from ferrule.engines.cpu.cooperation import across_lanes, atomic
 from ferrule.engines.cpu.lanes import (
     Lanes,
     Mask,
     Ramp,
+    all_lanes,
     any_lane,
     as_vector,
     first_active,
@@ -20,14 +25,22 @@ from ferrule.engines.cpu.lanes import (
     ramp_operation,
 )
 from ferrule.engines.llvm.operations import literal, native, type_of
-from ferrule.engines.llvm.text import Function, Value, Variable, lanes_of, like
-from ferrule.errors import UnsupportedError, UnsupportedOperation
+from ferrule.engines.llvm.text import Function, Value, Variable, lanes_of, like, vector
+from ferrule.errors import InternalError, UnsupportedError, UnsupportedOperation
 from ferrule.ir import nodes as ir
 from ferrule.ir.math import library_function
 from ferrule.ir.verify.uniformity import varying_variables
 
 #: A library function is written out in place while its copies total at most this many statements.
 _INLINE_BUDGET = 160
+
+
+class _Region(NamedTuple):
+    name: str
+    #: The label of its end, once an exit needs one.
+    end: list[str]
+    #: The lanes that have left for the end, if they may do so apart from the others.
+    left: Variable | None
 
 
 class Emitter:
@@ -42,14 +55,52 @@ class Emitter:
         self.calls = Counter(e.name for s in statements for e in ir.subexpressions(s) if isinstance(e, ir.Op))
         self.values: dict[str, Lanes | Variable] = {}
         self.mask: Mask | None = None
+        self.regions: list[_Region] = []
+        #: The ids of the exits that only some lanes may take.
+        exits = (id(statement) for statement in statements if type(statement) is ir.Exit)
+        self.divergent: Set[int] = frozenset(exits) if lanes else frozenset()
         # What only a kernel has; the caller supplies it.
         self.memory: Mapping[str, Memory] = {}
+        self.contended: Set[str] = frozenset()
         self.ids: Callable[[ir.Id], Lanes]
         self.trap: Callable[[Value, Value], object]
 
     def block(self, block: ir.Block) -> None:
+        outer, end = self.mask, ""
         for statement in block:
             self.statement(statement)
+            if self.divergent and statement is not block[-1] and self.loses_lanes((statement,)):
+                self.drop_lanes(end := end or self.fn.label())
+        if end:
+            self.fn.start(end)
+        self.mask = outer
+
+    def loses_lanes(self, block: ir.Block) -> bool:
+        """Whether some lanes may leave from within the block for a region that is open around it."""
+        parted = {region.name for region in self.regions if region.left}
+        return bool(parted) and not parted.isdisjoint(ir.escapes(block))
+
+    def drop_lanes(self, if_none: str) -> None:
+        gone = functools.reduce(operator.or_, (region.left.get() for region in self.regions if region.left))
+        self.fn.jump_if(~any_lane(staying := self.narrowed(~gone)), if_none)
+        self.mask = Mask(staying)
+
+    def region(self, region: ir.Region) -> None:
+        exits = (s for s in ir.walk(region.body) if isinstance(s, ir.Exit) and s.region == region.name)
+        apart = self.divergent and any(id(exit_) in self.divergent for exit_ in exits)
+        left = Variable(self.fn.constant(0, vector("i1", self.lanes))) if apart else None
+        self.regions.append(_Region(region.name, [], left))
+        self.block(region.body)
+        for label in self.regions.pop().end:
+            self.fn.start(label)
+
+    def exit(self, exit_: ir.Exit) -> None:
+        region = next(region for region in reversed(self.regions) if region.name == exit_.region)
+        if region.left is not None and id(exit_) in self.divergent:
+            region.left.set(region.left.get() | self.narrowed(self.fn.constant(1, region.left.type)))
+        else:
+            region.end[:] = region.end or [self.fn.label()]
+            self.fn.jump(region.end[0])
 
     def statement(self, statement: ir.Statement) -> None:
         match statement:
@@ -77,6 +128,19 @@ class Emitter:
                 self.trap(*(first_active(self.expression(value), self.mask) for value in reported))
             case ir.Barrier():
                 pass  # the lanes already move together
+            case ir.Region():
+                self.region(statement)
+            case ir.Exit():
+                self.exit(statement)
+            case ir.Loop(body):
+                with self.fn.forever() as done:
+                    self.repeated(body, done)
+            case ir.Atomic(var, operation, buffer, index, operands):
+                lanes = [self.vector(self.expression(operand)) for operand in operands]
+                memory, contended = self.memory[buffer], buffer in self.contended
+                self.declare(var, atomic(memory, operation, self.index(index), lanes, self.mask, contended))
+            case _:
+                raise InternalError(f"a {type(statement).__name__} must be lowered before an engine gets it")
 
     def declare(self, var: ir.Var, value: Lanes) -> None:
         if var.name in self.assigned:
@@ -110,6 +174,15 @@ class Emitter:
             return self.fn.branch(
                 condition, lambda: self.block(statement.then), lambda: self.block(statement.otherwise)
             )
+        if statement.likely and self.mask is None:
+            return self.fn.branch(
+                all_lanes(condition),
+                lambda: self.block(statement.then),
+                lambda: self.split(statement, condition),
+            )
+        self.split(statement, condition)
+
+    def split(self, statement: ir.If, condition: Value) -> None:
         for taken, block in ((condition, statement.then), (~condition, statement.otherwise)):
             if block:
                 with self.fn.when(any_lane(bits := self.narrowed(taken))), self.masked(Mask(bits)):
@@ -117,37 +190,59 @@ class Emitter:
 
     def loop(self, loop: ir.For) -> None:
         start, stop, step = map(self.expression, ir.expressions(loop))
+        done = self.fn.label() if self.divergent and self.loses_lanes(loop.body) else ""
+        self.count(loop, start, stop, step, done)
+        if done:
+            self.fn.start(done)
+
+    def count(self, loop: ir.For, start: Lanes, stop: Lanes, step: Lanes, done: str) -> None:
+        def iteration(position: Lanes) -> None:
+            self.values[loop.var.name] = position
+            self.repeated(loop.body, done)
+
         if isinstance(stop, Value) and isinstance(step, Value) and is_uniform(stop) and is_uniform(step):
             if isinstance(start, Value) and is_uniform(start):
                 with self.fn.range(start, stop, step) as position:
-                    return self.iteration(loop, position)
-            if (
-                isinstance(start, Ramp)
-                and start.stride == 1
-                and step.ref == str(self.lanes)
-                and not self.mask
-            ):
-                return self.loop_over_lanes(loop, start.base, stop)
+                    return iteration(position)
+            if isinstance(start, Ramp) and start.stride == 1 and not self.mask and step.ref != "1":
+                over = self.over_lanes if step.ref == str(self.lanes) else self.over_strides
+                return over(start.base, stop, step, iteration)
         counter = Variable(self.vector(start))
-        with self.fn.forever() as done:
+        with self.fn.forever() as finished:
             position = counter.get()
             running = self.narrowed(position < self.vector(stop))
-            self.fn.jump_if(~any_lane(running), done)
+            self.fn.jump_if(~any_lane(running), finished)
             with self.masked(Mask(running)):
-                self.iteration(loop, position)
+                iteration(position)
             counter.set(running.select(position + self.vector(step), position))
 
-    def loop_over_lanes(self, loop: ir.For, start: Value, stop: Value) -> None:
+    def over_lanes(self, start: Value, stop: Value, step: Value, iteration: Callable[[Lanes], None]) -> None:
         """Consecutive iterations in consecutive lanes: full steps with no mask, then one masked tail."""
         left_over = (stop - start).max(0) & self.lanes - 1
-        with self.fn.range(start, stop - left_over, self.lanes) as base:
-            self.iteration(loop, Ramp(base, 1))
+        with self.fn.range(start, stop - left_over, step) as base:
+            iteration(Ramp(base, 1))
         with self.fn.when(left_over > 0), self.masked(prefix_mask(left_over, self.lanes)):
-            self.iteration(loop, Ramp(stop - left_over, 1))
+            iteration(Ramp(stop - left_over, 1))
 
-    def iteration(self, loop: ir.For, position: Lanes) -> None:
-        self.values[loop.var.name] = position
-        self.block(loop.body)
+    def over_strides(
+        self, start: Value, stop: Value, step: Value, iteration: Callable[[Lanes], None]
+    ) -> None:
+        """The same with any other step, as in a loop that strides over a grid."""
+
+        def partly(base: Value) -> None:
+            with self.masked(prefix_mask(stop - base, self.lanes)):
+                iteration(Ramp(base, 1))
+
+        with self.fn.range(start, stop, step) as base:
+            self.fn.branch(stop - base >= self.lanes, lambda: iteration(Ramp(base, 1)), lambda: partly(base))
+
+    def repeated(self, body: ir.Block, done: str) -> None:
+        """One pass over a loop's body, by the lanes that haven't left it."""
+        outer = self.mask
+        if done and self.loses_lanes(body):
+            self.drop_lanes(done)
+        self.block(body)
+        self.mask = outer
 
     def vector(self, value: Lanes) -> Value:
         return as_vector(value, self.lanes)
@@ -168,15 +263,9 @@ class Emitter:
                 return self.memory[buffer].load(self.index(index), 1, self.mask)[0]
             case ir.Id():
                 return self.ids(expr)
-            case ir.SubgroupReduce(combine, operand, dtype):
-                return self.across_lanes(combine, self.vector(self.expression(operand)), dtype)
-
-    def across_lanes(self, combine: str, data: Value, dtype: DType) -> Value:
-        emit = native(combine, dtype, dtype)
-        assert emit is not None
-        while half := (lanes_of(data.type) or 1) // 2:
-            data = emit(*(self.fn.shuffle(data, None, range(start, start + half)) for start in (0, half)))
-        return self.fn.extract(data, 0)
+            case ir.SubgroupReduce() | ir.SubgroupScan() | ir.SubgroupShuffle() | ir.SubgroupBallot():
+                return across_lanes(expr, [*map(self.expression, ir.operands(expr))], self.lanes, self.mask)
+        raise InternalError(f"a {type(expr).__name__} must be lowered before an engine gets it")
 
     def operation(self, name: str, args: Sequence[Lanes], operand: DType, result: DType) -> Lanes:
         if (

@@ -76,6 +76,16 @@ def _signed_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     )
 
 
+def _multiply_high(extend: str) -> Callable[[Value, Value], Value]:
+    def emit(a: Value, b: Value) -> Value:
+        wide = f"i{2 * _bits(a)}"
+        return (a.convert(extend, wide) * b.convert(extend, wide) >> _bits(a)).convert(
+            "trunc", f"i{_bits(a)}"
+        )
+
+    return emit
+
+
 #: For each operation, its emitter by the kinds of dtype that it serves. The math library has the rest.
 _NATIVE: dict[str, dict[str, Callable[..., Value]]] = {
     "add": {"f": _instruction("fadd"), "iu": _instruction("add")},
@@ -115,6 +125,11 @@ _NATIVE: dict[str, dict[str, Callable[..., Value]]] = {
     "invert": {"biu": Value.__invert__},
     "shift_left": {"iu": _shift("shl")},
     "shift_right": {"i": _arithmetic_shift, "u": _shift("lshr")},
+    "popcount": {"iu": _intrinsic("ctpop")},
+    "leading_zeros": {"iu": lambda a: a.fn.intrinsic("ctlz", a, a.fn.constant(0, "i1"))},
+    "rotate_left": {"iu": lambda a, count: a.fn.intrinsic("fshl", a, a, count)},
+    "rotate_right": {"iu": lambda a, count: a.fn.intrinsic("fshr", a, a, count)},
+    "multiply_high": {"i": _multiply_high("sext"), "u": _multiply_high("zext")},
     "where": {"b": Value.select},
     "copy": {"biuf": lambda a: a},
 }

@@ -1,43 +1,81 @@
-"""The verifier. Engines take a `Verified`, and the only way to make one is to pass every check."""
+"""The checks that need no solver. Engines take a `Verified`, and the only way to make one is to pass them.
+
+`ferrule.ir.prove` goes on from here to races and bounds.
+"""
 
 from __future__ import annotations
 
 from ferrule.errors import InternalError, Phase
-from ferrule.ir.nodes import Kernel
+from ferrule.ir import nodes as ir
+from ferrule.ir.rewrite import headroom
+from ferrule.ir.verify.declarations import check_declarations
 from ferrule.ir.verify.limits import check_limits
-from ferrule.ir.verify.report import RULES, Fault, Report
+from ferrule.ir.verify.paths import check_paths
+from ferrule.ir.verify.report import Fault, Findings, Options, Report, Verdict
+from ferrule.ir.verify.rules import RULES
 from ferrule.ir.verify.structure import check_structure
 from ferrule.ir.verify.types import check_types
-from ferrule.ir.verify.uniformity import check_uniformity
+from ferrule.ir.verify.uniformity import Level, Uniformity
 
-__all__ = ["RULES", "Fault", "Report", "Verified", "verify"]
+__all__ = ["RULES", "Fault", "Options", "Report", "Verdict", "Verified", "check_form", "verify"]
+
+_DEFAULTS = Options()
 
 
-def verify(kernel: Kernel) -> Report:
-    """Collect every fault. A kernel past a size limit gets only that one."""
-    report = Report()
-    check_limits(kernel.body, report)
-    if not report.errors:
-        check_structure(kernel, report)
-        check_types(kernel, report)
-        check_uniformity(kernel, report)
-    return report
+def check_form(findings: Findings, options: Options = _DEFAULTS) -> bool:
+    """Check all but uniformity. Gives False for a kernel past a size limit, which gets only that fault."""
+    check_limits(findings)
+    if findings.report.errors:
+        return False
+    _check_nodes(findings, options)
+    return True
+
+
+def _check_nodes(findings: Findings, options: Options) -> None:
+    check_declarations(findings)
+    kinds = check_structure(findings, options)
+    check_types(findings, options)
+    if kinds & {ir.Transfer, ir.Wait} or any(buffer.usage for buffer in findings.kernel.buffers):
+        check_paths(findings)
+
+
+@headroom()
+def verify(kernel: ir.Kernel) -> Report:
+    """Collect every fault that shows without a solver."""
+    findings = Findings(kernel)
+    if check_form(findings):
+        findings.report.errors += (found.fault(findings) for found in Uniformity.of(kernel).divergences())
+    findings.report.sort()
+    return findings.report
 
 
 class Verified:
-    """A kernel that has no faults, with what the verifier learnt about it."""
+    """A kernel that has no faults, with what the verifier learnt about it.
 
-    __slots__ = ("kernel", "varying")
+    A kernel is `derived` if a pass has made it from one that was accepted. It may then have grown past the
+    limits, and have barriers whose uniformity took a solver to show, or is left to the engine to check.
+    """
 
-    def __init__(self, kernel: Kernel) -> None:
-        report = verify(kernel)
-        if report.errors:
-            first = report.errors[0]
+    __slots__ = ("divergent", "kernel", "varying")
+
+    @headroom()
+    def __init__(self, kernel: ir.Kernel, *, derived: bool = False) -> None:
+        findings = Findings(kernel)
+        errors = findings.report.errors
+        if derived:
+            _check_nodes(findings, _DEFAULTS)
+        if derived or check_form(findings):
+            uniformity = Uniformity.of(kernel)
+            errors += () if derived else (found.fault(findings) for found in uniformity.divergences())
+        if errors:
             raise InternalError(
-                f"the kernel {kernel.name} is invalid: {first}",
+                f"the kernel {kernel.name} is invalid: {errors[0]}",
                 phase=Phase.COMPILE,
-                fix=first.fix,
-                faults=tuple(report.errors),
+                fix=errors[0].fix,
+                faults=tuple(errors),
             )
         self.kernel = kernel
-        self.varying = frozenset(report.varying)
+        #: The variables that can differ within a workgroup, and the ids of the exits and barriers that only
+        #: a part of it may reach.
+        self.varying = uniformity.variables_above(Level.WORKGROUP)
+        self.divergent = uniformity.statements_above(Level.WORKGROUP)

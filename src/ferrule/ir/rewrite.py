@@ -1,0 +1,93 @@
+"""What passes over the IR share: copying nodes with changes, short ways to write new ones, and stack room."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from ferrule.dtypes import DType, int64
+from ferrule.ir import nodes as ir
+from ferrule.ir.operations import result_dtype
+
+Node = TypeVar("Node")
+
+#: Enough frames for any pass over a kernel that is within the limits.
+_FRAMES = 4000
+_limit_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def headroom() -> Iterator[None]:
+    """Let passes recurse over a kernel, however deep their caller already is."""
+    with _limit_lock:
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES)
+
+
+@functools.cache
+def _fields(cls: Any, annotation: str) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if annotation in field.type]
+
+
+def _replaced(node: Any, changes: dict[str, Any]) -> Any:
+    return dataclasses.replace(node, **changes)
+
+
+def map_operands(node: Node, change: Callable[[ir.Expr], ir.Expr]) -> Node:
+    """A new statement or expression, with `change` applied to each expression directly in it, in order."""
+    old = {name: getattr(node, name) for name in _fields(type(node), "Expr")}
+    new = {name: tuple(map(change, x)) if isinstance(x, tuple) else change(x) for name, x in old.items()}
+    return _replaced(node, new) if new or isinstance(node, ir.Statement) else node  # type: ignore[no-any-return]
+
+
+def map_blocks(statement: Node, change: Callable[[ir.Block], ir.Block]) -> Node:
+    new = {name: change(getattr(statement, name)) for name in _fields(type(statement), "Block")}
+    return _replaced(statement, new) if new else statement  # type: ignore[no-any-return]
+
+
+def substitute(expr: ir.Expr, change: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
+    """Apply `change` to every part of an expression, from the leaves up."""
+    return change(map_operands(expr, lambda operand: substitute(operand, change)))
+
+
+def substitute_block(block: ir.Block, change: Callable[[ir.Expr], ir.Expr]) -> ir.Block:
+    return tuple(
+        map_blocks(map_operands(s, lambda e: substitute(e, change)), lambda b: substitute_block(b, change))
+        for s in block
+    )
+
+
+def const(value: Any, dtype: DType = int64) -> ir.Const:
+    return ir.Const(dtype.numpy.type(value).item(), dtype)
+
+
+def op(name: str, *args: ir.Expr | int) -> ir.Expr:
+    """An operation. A Python integer takes the dtype of the last operand that has one."""
+    dtype = next((arg.dtype for arg in reversed(args) if not isinstance(arg, int)), int64)
+    typed = tuple(const(arg, dtype) if isinstance(arg, int) else arg for arg in args)
+    return ir.Op(name, typed, result_dtype(name, tuple(arg.dtype for arg in typed)))
+
+
+def cast(expr: ir.Expr, dtype: DType = int64) -> ir.Expr:
+    return expr if expr.dtype is dtype else ir.Op("cast", (expr,), dtype)
+
+
+def fold(name: str, exprs: list[ir.Expr]) -> ir.Expr:
+    return functools.reduce(functools.partial(op, name), exprs)
+
+
+def local_number(kernel: ir.Kernel) -> ir.Expr:
+    """The invocation's number within its workgroup."""
+    number: ir.Expr = ir.Id("local", len(kernel.workgroup) - 1)
+    for axis in reversed(range(len(kernel.workgroup) - 1)):
+        number = op("add", op("multiply", number, kernel.workgroup[axis]), ir.Id("local", axis))
+    return number
