@@ -38,20 +38,21 @@ def _fields(cls: Any, annotation: str) -> list[str]:
     return [field.name for field in dataclasses.fields(cls) if annotation in field.type]
 
 
-def _replaced(node: Any, changes: dict[str, Any]) -> Any:
-    return dataclasses.replace(node, **changes)
+def _mapped(node: Any, annotation: str, change: Callable[[Any], Any]) -> Any:
+    cls: Any = type(node)
+    new = {name: change(getattr(node, name)) for name in _fields(cls, annotation)}
+    return dataclasses.replace(node, **new) if new else node
 
 
 def map_operands(node: Node, change: Callable[[ir.Expr], ir.Expr]) -> Node:
-    """A new statement or expression, with `change` applied to each expression directly in it, in order."""
-    old = {name: getattr(node, name) for name in _fields(type(node), "Expr")}
-    new = {name: tuple(map(change, x)) if isinstance(x, tuple) else change(x) for name, x in old.items()}
-    return _replaced(node, new) if new or isinstance(node, ir.Statement) else node  # type: ignore[no-any-return]
+    """The statement or expression, with `change` applied to each expression directly in it, in order."""
+    new: Node = _mapped(node, "Expr", lambda x: tuple(map(change, x)) if isinstance(x, tuple) else change(x))
+    return new
 
 
 def map_blocks(statement: Node, change: Callable[[ir.Block], ir.Block]) -> Node:
-    new = {name: change(getattr(statement, name)) for name in _fields(type(statement), "Block")}
-    return _replaced(statement, new) if new else statement  # type: ignore[no-any-return]
+    new: Node = _mapped(statement, "Block", change)
+    return new
 
 
 def substitute(expr: ir.Expr, change: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
