@@ -42,7 +42,7 @@ def interpreted(function, args):
     dtype, lane = function.result.dtype, ir.Id("local")
     inputs = [ir.Buffer(f"in_{parameter.name}", dtype, "read") for parameter in function.parameters]
     loads = [ir.Let(p, ir.Load(f"in_{p.name}", lane, dtype)) for p in function.parameters]
-    body = (*loads, *function.body, ir.Store("out", lane, (function.result,)))
+    body = (ir.Region("call", (*loads, *function.body, ir.Store("out", lane, (function.result,)))),)
     kernel = ir.Kernel(function.name, (len(args[0]),), (*inputs, ir.Buffer("out", dtype, "write")), (), body)
     result = np.empty_like(args[0])
     assert interpret(Verified(kernel), [*args, result], [], 1) is None

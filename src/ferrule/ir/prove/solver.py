@@ -1,0 +1,127 @@
+"""Questions about one or two invocations, answered by z3 within a budget."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from ferrule.ir.prove.terms import Atom, Cond, Poly, Term, atoms_of, cone, conjuncts, text
+
+#: z3's own count of its work, which doesn't depend on the machine. The clock is for where z3 fails to count.
+_EFFORT = 3_000_000
+_MILLISECONDS = 10_000
+#: For all the questions about one kernel.
+_TOTAL_EFFORT = 40_000_000
+_LEAST_CHARGE = 5_000
+
+SIDES = ("_1", "_2")
+
+_lock = threading.Lock()
+
+
+class Question:
+    """Can all of these hold? Each term is taken as the first invocation has it, or the second."""
+
+    def __init__(self, *conds: Cond) -> None:
+        self.atoms: tuple[set[Atom], set[Atom]] = (set(), set())
+        self.claims: list[str] = []
+        self.add(0, *conds)
+
+    def at(self, side: int, term: Term) -> str:
+        self.atoms[side].update(atoms_of(term))
+        return text(term).replace("@", SIDES[side])
+
+    def add(self, side: int, *conds: Cond) -> Question:
+        self.claims += [self.at(side, cond) for cond in conds if cond is not True]
+        return self
+
+    def alike(self, first: Iterable[Term], second: Iterable[Term] | None = None) -> str:
+        """The claim that the first invocation's terms equal the second's."""
+        pairs = ((x, x) for x in first) if second is None else zip(first, second, strict=True)
+        return f"(and true {' '.join(f'(= {self.at(0, a)} {self.at(1, b)})' for a, b in pairs)})"
+
+    def claim(self, *claims: str) -> Question:
+        self.claims += claims
+        return self
+
+    def copy(self) -> Question:
+        other = Question().claim(*self.claims)
+        other.atoms = (set(self.atoms[0]), set(self.atoms[1]))
+        return other
+
+    def script(self) -> str:
+        first, second = map(cone, self.atoms)
+        declared = set(first)
+        parts = [atom.script.replace("@", SIDES[0]) for atom in first]
+        parts += [a.script.replace("@", SIDES[1]) for a in second if a.name[-1] == "@" or a not in declared]
+        return "".join(parts + [f"(assert {claim})" for claim in self.claims])
+
+
+class Answer:
+    """`impossible` is the only answer that a proof may rest on."""
+
+    def __init__(self, impossible: bool, model: Any = None) -> None:
+        self.impossible = impossible
+        self.possible = model is not None
+        self.values: dict[str, int] = model or {}
+
+
+class Solver:
+    def __init__(self) -> None:
+        self.budget = _TOTAL_EFFORT
+
+    def ask(self, question: Question, *, model: bool = False) -> Answer:
+        if "false" in question.claims:
+            return Answer(True)
+        if self.budget <= 0:
+            return Answer(False)
+        import z3
+
+        with _lock:
+            solver = z3.SimpleSolver(ctx=_context())
+            solver.set(rlimit=min(_EFFORT, self.budget), timeout=_MILLISECONDS)
+            solver.from_string(script := question.script())
+            before = _work(solver)
+            result = solver.check()
+            self.budget -= max(_work(solver) - before, _LEAST_CHARGE, len(script) // 4)
+            found = None if result != z3.sat else _values(solver.model()) if model else {}
+            del solver  # which uses the context
+            return Answer(result == z3.unsat, found)
+
+    def proves(self, path: Cond, cond: Cond) -> bool:
+        """Whether `cond` holds wherever `path` does."""
+        if follows(path, cond):
+            return True
+        question = Question(path)
+        return self.ask(question.claim(f"(not {question.at(0, cond)})")).impossible
+
+
+def follows(path: Cond, cond: Cond) -> bool:
+    """The same by affine reasoning: each part of `cond` is a part of the path, or has more slack than one."""
+    if isinstance(cond, bool):
+        return cond or path is False
+    facts = conjuncts(path)
+    slacks = [fact.slack for fact in facts if fact.slack is not None]
+
+    def covered(slack: Poly) -> bool:
+        return any((slack - known).low >= 0 for known in slacks)
+
+    return all(goal in facts or (goal.slack is not None and covered(goal.slack)) for goal in conjuncts(cond))
+
+
+@functools.cache
+def _context() -> Any:
+    import z3
+
+    return z3.Context()
+
+
+def _work(solver: Any) -> int:
+    statistics = solver.statistics()
+    return int(statistics.get_key_value("rlimit count")) if "rlimit count" in statistics.keys() else 0  # noqa: SIM118
+
+
+def _values(model: Any) -> dict[str, int]:
+    return {name.name(): model[name].as_long() for name in model.decls() if name.arity() == 0}
