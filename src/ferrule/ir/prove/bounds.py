@@ -62,7 +62,7 @@ def extremes(execution: Execution, access: Access) -> Extremes | None:
                     else poly(monomial[0].high + 1)
                 )
                 total += (count - 1) * factor
-        if not all(poly(x).within(*range_of(int64)) for x in (total, *total.terms.values())):
+        if not all(x.within(*range_of(int64)) for x in (total, *map(poly, total.terms.values()))):
             return None
         products = [
             fold("multiply", [const(c), *(cast(inputs[x]) for x in m)]) for m, c in total.terms.items()

@@ -125,7 +125,7 @@ def cone(atoms: Iterable[Atom]) -> list[Atom]:
 
 
 def conjuncts(cond: Cond) -> list[Atom]:
-    found, pending = {}, atoms_of(cond)
+    found, pending = dict[Atom, None](), atoms_of(cond)
     while pending:
         if (atom := pending.pop()) not in found:
             found[atom] = None
@@ -176,7 +176,8 @@ class Terms:
             names = [f"i{axis}{atom.name}" for axis in range(len(args))]
             for name, arg in zip(names, args, strict=True):
                 atom.script += f"(declare-const {name} Int)(assert (= {name} {text(arg)}))"
-            atom.script += f"(assert (= {atom.name} {f'({function.name} ' + ' '.join(names) + ')' if args else function.name}))"
+            applied = f"({' '.join([function.name, *names])})" if args else function.name
+            atom.script += f"(assert (= {atom.name} {applied}))"
         return self._known[call + " "]
 
     def unknown(self, args: Sequence[Poly] | None, low: int, high: int) -> Poly:
