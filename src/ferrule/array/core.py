@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,14 +18,27 @@ from ferrule.errors import ArgumentError, DTypeError, RankError, TracedValueErro
 from ferrule.graph import Data, shown
 from ferrule.shapes import Shape
 
+#: `np.sum(x)` calls `x.sum`, and passes these as None even if its caller never did.
+_NUMPY_UNSET = ("out", "dtype")
+
 
 def _method(name: str) -> Callable[..., Any]:
     """The function `name` of the namespace, as a method."""
 
     def method(self: Array, *args: Any, **kwargs: Any) -> Any:
-        return getattr(namespace, name).__wrapped__(self, *args, **kwargs)
+        given = {key: value for key, value in kwargs.items() if value is not None or key not in _NUMPY_UNSET}
+        return getattr(namespace, name)(self, *args, **given)
 
+    method.__doc__ = f"See `ferrule.{name}`."
     return operation(method, name)
+
+
+def _spread_method(name: str) -> Callable[..., Any]:
+    """A method whose sequence of integers may also be written out, as in `x.reshape(2, 3)`."""
+    method = _method(name).__wrapped__  # type: ignore[attr-defined]
+    return operation(
+        lambda self, *args, **kwargs: method(self, *([args] if args[1:] else args), **kwargs), name
+    )
 
 
 def _operator(name: str, *, swap: bool = False) -> Callable[..., Any]:
@@ -108,8 +120,24 @@ class Array(Box):
         as_device(device)
         return self
 
+    @operation
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        return sys.modules["ferrule"]
+        return inspection.namespace_for(api_version)
+
+    @operation
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.HOST
 
     def _read(self, *, exactly: bool) -> Data | None:
         data: Data | Traced = self._data
@@ -205,15 +233,22 @@ class Array(Box):
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def __repr__(self) -> str:
+    def _shown(self) -> Data | None:
         recorder = self._data.trace if isinstance(self._data, Traced) else None
-        data = recorder.read(self, exactly=False) if recorder else value_of(self._data)
-        if data is None:
+        return recorder.read(self, exactly=False) if recorder else value_of(self._data)
+
+    def __repr__(self) -> str:
+        if (data := self._shown()) is None:
             return f"Array<{self._data.node.type}>"
-        return f"Array({np.array2string(data, separator=', ', prefix='Array(')}, dtype={self.dtype})"
+        whole = 0 < data.size <= np.get_printoptions()["threshold"]
+        shape = "" if whole else f", shape={shown(data.shape)}"
+        return f"Array({np.array2string(data, separator=', ', prefix='Array(')}{shape}, dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        return repr(self) if (data := self._shown()) is None else str(data)
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self.item(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return conversion.asarray, (self._concrete("copying", "use the array itself: it is a value"),)
@@ -226,11 +261,15 @@ class Array(Box):
     __getitem__ = operation(lambda self, key: operators.select(self, key), "getitem")
     __setitem__ = operation(lambda self, key, values: operators.assign(self, key, values), "setitem")
     copy = __copy__
-    _permute = _method("permute_dims")
-    T = property(operation(lambda self: self._permute(range(self.ndim)[::-1]), "T"))
-    mT = property(_method("matrix_transpose"))
+    T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
     real, imag = property(_method("real")), property(_method("imag"))
-    astype = _method("astype")
+    reshape, transpose = map(_spread_method, ("reshape", "transpose"))
+    ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    astype, clip, conj, dot, take, nonzero = map(
+        _method, ("astype", "clip", "conj", "dot", "take", "nonzero")
+    )
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
 
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("abs"), _operator("bitwise_invert")
@@ -253,4 +292,4 @@ class Array(Box):
 
 
 # The modules behind the methods need the class.
-from ferrule.array import conversion, namespace, operators, size  # noqa: E402
+from ferrule.array import conversion, dlpack, inspection, namespace, operators, size  # noqa: E402

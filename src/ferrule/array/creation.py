@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.array.conversion import as_array, dtype_of, is_weak, stretch
+from ferrule.array.conversion import as_array, asarray, stretch
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.size import Size, as_dim, as_int, as_shape
-from ferrule.dtypes import DType, as_dtype, float64
-from ferrule.dtypes.promotion import promote
+from ferrule.dtypes import as_dtype, float64
 from ferrule.engines.devices import as_device
 from ferrule.errors import ArgumentError
 from ferrule.graph import elementwise, sources
 from ferrule.shapes import ceildiv, maximum
+
+
+@operation
+def array(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = True) -> Array:
+    """`asarray`, but by default with a copy of the data."""
+    return asarray(obj, dtype, device=device, copy=copy)
 
 
 @operation
@@ -36,6 +41,18 @@ def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of ones, by default `float64`."""
     return full(shape, 1, float64 if dtype is None else dtype, device=device)
+
+
+@operation
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array to assign into. It holds zeros, so that no result depends on what was in memory."""
+    return zeros(shape, dtype, device=device)
+
+
+@operation
+def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    """`empty`, with the shape of `x`, and by default its dtype."""
+    return zeros_like(x, dtype, device=device)
 
 
 @operation
@@ -80,15 +97,3 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     as_device(device)
     result = as_array(as_array(x), as_dtype(dtype))
     return apply(elementwise.copy, result) if copy and result is x else result
-
-
-@operation
-def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype that arrays, dtypes and Python numbers have in common."""
-    if not arrays_and_dtypes:
-        raise ArgumentError("there is nothing to promote", fix="pass at least one array or dtype")
-    weak = [x for x in arrays_and_dtypes if is_weak(x)]
-    strong = [
-        getattr(x, "dtype", x) if not isinstance(x, type) else x for x in arrays_and_dtypes if not is_weak(x)
-    ]
-    return promote(tuple(map(as_dtype, strong)), tuple(map(dtype_of, weak)))

@@ -13,10 +13,11 @@ from ferrule.array.conversion import as_array, broadcast, stretch
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, apply_all, operation, require, runs_now
 from ferrule.array.elementwise import where
-from ferrule.array.manipulation import moveaxis, require_rank, reshape
+from ferrule.array.grids import positions
+from ferrule.array.manipulation import moveaxis, ravel, require_rank, reshape
 from ferrule.array.size import as_dim, as_int, computed_size
 from ferrule.dtypes import bool_, int64
-from ferrule.errors import ArgumentError, IndexingError, ShapeError
+from ferrule.errors import ArgumentError, IndexingError, RankError, ShapeError
 from ferrule.graph import indexing, shown, sources, views
 from ferrule.shapes import (
     Dim,
@@ -279,6 +280,27 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = reshape(x, x.size), 0
     return getitem(x, (*[slice(None)] * one_axis(axis, x.ndim), indices))[0]
+
+
+@operation
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+    """From each line of `x` along an axis, the elements at the indices in the same line of `indices`."""
+    x, indices = (ravel(x), as_array(indices)) if axis is None else (as_array(x), as_array(indices))
+    axis = one_axis(axis or 0, x.ndim)
+    if indices.dtype.kind not in "iu":
+        raise IndexingError(f"the indices are {indices.dtype}", fix="convert them to integers with fr.astype")
+    if indices.ndim != x.ndim:
+        raise RankError(
+            f"indices of shape {shown(indices._shape)} need the rank of {shown(x._shape)}",
+            expected=x.ndim,
+            actual=indices.ndim,
+            fix="add the missing axes, as in indices[:, None]",
+        )
+    key = [
+        apply(indexing.check_index, indices, size=size) if i == axis else positions(size, i, x.ndim)
+        for i, size in enumerate(x._shape)
+    ]
+    return apply(indexing.gather, x, *broadcast(*key))
 
 
 @operation

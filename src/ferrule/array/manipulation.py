@@ -22,6 +22,13 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
 
 
 @operation
+def ravel(x: Any, /) -> Array:
+    """The elements in row-major order, as a vector."""
+    x = as_array(x)
+    return apply(views.reshape, x, shape=(product(x._shape),))
+
+
+@operation
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
     """`x` with its axes in the order `axes`."""
     x = as_array(x)
@@ -48,6 +55,21 @@ def moveaxis(x: Any, source: Any, destination: Any, /) -> Array:
     moved = dict(zip(destinations, sources, strict=True))
     others = (axis for axis in range(x.ndim) if axis not in sources)
     return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+@operation
+def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Array:
+    """`x` with its axes in the order `axes`, or by default reversed."""
+    x = as_array(x)
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+@operation
+def swapaxes(x: Any, axis1: int, axis2: int, /) -> Array:
+    """`x` with two axes exchanged."""
+    x = as_array(x)
+    a, b = one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    return permute_dims(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
 @operation
@@ -120,6 +142,13 @@ def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
     return tuple(broadcast_to(x, x.shape) for x in broadcast(*map(as_array, arrays)))
 
 
+@operation
+def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
+    """The shape that arrays of these shapes would broadcast to."""
+    blanks = (stretch(as_array(False), as_shape(shape)) for shape in ((), *shapes))
+    return broadcast(*blanks)[0].shape
+
+
 def _parts(arrays: Sequence[Any]) -> list[Array]:
     """Arrays to join, in their common dtype."""
     converted = [as_array(x) for x in arrays]
@@ -141,7 +170,7 @@ def _parts(arrays: Sequence[Any]) -> list[Array]:
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Array:
     """The arrays joined along an existing axis, or flattened and joined if that is None."""
     if axis is None:
-        arrays, axis = [apply(views.reshape, x, shape=(product(x._shape),)) for x in map(as_array, arrays)], 0
+        arrays, axis = [ravel(x) for x in arrays], 0
     parts = _parts(arrays)
     return apply(indexing.concat, *parts, axis=one_axis(axis, parts[0].ndim))
 

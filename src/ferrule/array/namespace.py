@@ -1,17 +1,23 @@
 """The functions that `ferrule` offers as the Array API namespace."""
 
+from ferrule.array.closeness import allclose, isclose, nan_to_num
+from ferrule.array.contractions import dot, outer, tensordot, vecdot
 from ferrule.array.conversion import asarray
 from ferrule.array.creation import (
     arange,
+    array,
     astype,
+    empty,
+    empty_like,
     full,
     full_like,
     ones,
     ones_like,
-    result_type,
     zeros,
     zeros_like,
 )
+from ferrule.array.dlpack import from_dlpack
+from ferrule.array.dtype_functions import can_cast, finfo, iinfo, isdtype, result_type
 from ferrule.array.elementwise import (
     abs,
     acos,
@@ -83,9 +89,12 @@ from ferrule.array.elementwise import (
     trunc,
     where,
 )
-from ferrule.array.indexing import nonzero, scatter_add, take
+from ferrule.array.grids import diag, eye, linspace, meshgrid, tril, triu
+from ferrule.array.indexing import nonzero, scatter_add, take, take_along_axis
+from ferrule.array.inspection import __array_api_version__, __array_namespace_info__
 from ferrule.array.manipulation import (
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     concat,
     expand_dims,
@@ -93,22 +102,67 @@ from ferrule.array.manipulation import (
     matrix_transpose,
     moveaxis,
     permute_dims,
+    ravel,
     reshape,
     squeeze,
     stack,
+    swapaxes,
+    transpose,
 )
-from ferrule.array.reductions import all, any, argmax, argmin, matmul, max, mean, min, prod, std, sum, var
+from ferrule.array.padding import pad
+from ferrule.array.rearranging import diff, hstack, roll, split, tile, unstack, vstack
+from ferrule.array.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    matmul,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+
+# NumPy's names for functions that the standard calls something else.
+absolute = abs
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
+concatenate = concat
+conjugate = conj
+mod = remainder
+power = pow
 
 __all__ = [
+    "__array_api_version__",
+    "__array_namespace_info__",
     "abs",
+    "absolute",
     "acos",
     "acosh",
     "add",
     "all",
+    "allclose",
     "any",
     "arange",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
     "argmax",
     "argmin",
+    "array",
     "asarray",
     "asin",
     "asinh",
@@ -123,34 +177,52 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "concat",
+    "concatenate",
     "conj",
+    "conjugate",
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
+    "diag",
+    "diff",
     "divide",
+    "dot",
+    "empty",
+    "empty_like",
     "equal",
     "erf",
     "exp",
     "expand_dims",
     "expm1",
+    "eye",
+    "finfo",
     "flip",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "greater",
     "greater_equal",
+    "hstack",
     "hypot",
+    "iinfo",
     "imag",
+    "isclose",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",
     "less",
     "less_equal",
+    "linspace",
     "log",
     "log1p",
     "log2",
@@ -165,31 +237,40 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
+    "mod",
     "moveaxis",
     "multiply",
+    "nan_to_num",
     "negative",
     "nextafter",
     "nonzero",
     "not_equal",
     "ones",
     "ones_like",
+    "outer",
+    "pad",
     "permute_dims",
     "positive",
     "pow",
+    "power",
     "prod",
+    "ravel",
     "real",
     "reciprocal",
     "remainder",
     "reshape",
     "result_type",
+    "roll",
     "round",
     "scatter_add",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "split",
     "sqrt",
     "square",
     "squeeze",
@@ -197,11 +278,21 @@ __all__ = [
     "std",
     "subtract",
     "sum",
+    "swapaxes",
     "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tile",
+    "transpose",
+    "tril",
+    "triu",
     "trunc",
+    "unstack",
     "var",
+    "vecdot",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

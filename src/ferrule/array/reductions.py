@@ -14,6 +14,7 @@ from ferrule.array.elementwise import maximum as greater_of
 from ferrule.array.manipulation import require_rank, reshape
 from ferrule.dtypes import DType, as_dtype, bool_, float64
 from ferrule.dtypes.promotion import accumulator
+from ferrule.errors import ArgumentError
 from ferrule.graph import reductions, sources, views
 from ferrule.graph.reductions import Reduction
 
@@ -72,6 +73,12 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _reduce(reductions.all_, as_array(x, bool_), axis, keepdims)
 
 
+@operation
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """How many elements aren't zero."""
+    return sum(as_array(x, bool_), axis, keepdims=keepdims)
+
+
 def _count(x: Array, axis: Any) -> Any:
     return math.prod(x.shape[i] for i in several_axes(axis, x.ndim))
 
@@ -89,8 +96,16 @@ def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fal
 
 
 @operation
-def var(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False) -> Array:
-    """The variance: the sum of squared deviations, over the count less `correction`."""
+def var(
+    x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    """The variance: the sum of squared deviations, over the count less `correction`, which NumPy calls `ddof`."""
+    if not (type(ddof) is int and ddof == 0):
+        if correction:
+            raise ArgumentError(
+                "correction and ddof are two names for one thing", fix="give only one of them"
+            )
+        correction = ddof
     x = as_array(x)
     deviation = x - mean(x, axis, keepdims=True)
     squares = square(real(deviation)) + square(imag(deviation)) if x.dtype.kind == "c" else square(deviation)
@@ -99,9 +114,11 @@ def var(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool 
 
 
 @operation
-def std(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False) -> Array:
+def std(
+    x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> Array:
     """The standard deviation: the square root of `var`."""
-    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+    return sqrt(var(x, axis, correction=correction, ddof=ddof, keepdims=keepdims))
 
 
 def _first_extreme(reduction: Reduction, x: Array, axis: int | None, keepdims: bool) -> Array:

@@ -2,6 +2,7 @@
 
 from ferrule.dtypes.vocabulary import (
     ALL,
+    STANDARD,
     DType,
     as_dtype,
     bool_,
@@ -21,6 +22,7 @@ from ferrule.dtypes.vocabulary import (
 
 __all__ = [
     "ALL",
+    "STANDARD",
     "DType",
     "as_dtype",
     "bool_",

@@ -71,6 +71,9 @@ float64 = DType("float64", "f64", "f")
 complex64 = DType("complex64", "c64", "c")
 complex128 = DType("complex128", "c128", "c")
 
+#: Those that the Array API standard names.
+STANDARD = tuple(_BY_NUMPY.values())
+
 ALL = tuple(_BY_NUMPY.values())
 
 

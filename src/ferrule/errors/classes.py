@@ -151,6 +151,10 @@ class InputBoundError(BindingError, ValueError):
     pass
 
 
+class ExchangeError(ValidationError, BufferError):
+    """Memory that can't be shared with another library in the way that was asked."""
+
+
 class UnsupportedError(Error, NotImplementedError):
     kind = ErrorKind.UNSUPPORTED
 
