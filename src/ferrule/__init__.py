@@ -23,6 +23,7 @@ from ferrule.dtypes import (
     uint64,
 )
 from ferrule.dtypes import bool_ as bool
+from ferrule.einsum import einsum, einsum_path
 from ferrule.engines.devices import devices, synchronize
 from ferrule.errors import Error, ErrorKind, Phase
 from ferrule.io import load, save
@@ -64,6 +65,8 @@ __all__ = [
     "devices",
     "dtypes",
     "e",
+    "einsum",
+    "einsum_path",
     "errors",
     "float32",
     "float64",

@@ -1,0 +1,155 @@
+"""The ways to run one contraction on tensors that lie in memory in a given order, and their rough costs.
+
+A matrix product reads and writes in place as long as its rows, its columns and its depth are each a run
+of labels that are neighbours in memory. Every other label becomes a batch axis, along which an operand
+that lacks it is broadcast. That makes the matrices smaller, so at some point a copy is cheaper.
+
+Costs are in processor cycles. They steer choices and never affect meaning.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ferrule.einsum.notation import Labels
+
+#: Multiply-adds a cycle in a matrix product, and the block of rows and columns that it fills.
+_PEAK = 7
+_BLOCK_ROWS, _BLOCK_COLUMNS = 3, 8
+#: Starting a kernel, one product of a batch, and the same through BLAS, as complex ones go.
+_KERNEL, _PRODUCT, _LIBRARY_CALL = 200, 60, 400
+#: A loop this long fills the lanes of a vector.
+_LANES = 8
+
+
+class Operand(NamedTuple):
+    #: Its number in the order of contraction.
+    tensor: int
+    #: Its labels in memory, outermost first.
+    layout: Labels
+
+
+class Matmul(NamedTuple):
+    """`result[batch, rows, columns] = left[batch, rows, depth] @ right[batch, depth, columns]`"""
+
+    left: Operand
+    right: Operand
+    result: Labels
+    batch: tuple[Labels, ...]
+    rows: Labels
+    depth: Labels
+    columns: Labels
+
+
+class Loops(NamedTuple):
+    """A sum of products over `axes`. It takes any strides, and wins where matrices would be thin."""
+
+    left: Operand
+    right: Operand
+    result: Labels
+    axes: tuple[Labels, ...]
+
+
+Step = Matmul | Loops
+
+
+def runs(labels: Labels, *layouts: Labels) -> tuple[Labels, ...]:
+    """Cut `labels` into the longest runs that can act as one axis: each layout has a run whole or not at all."""
+    cuts = {0, len(labels)}
+    for layout in layouts:
+        places = [layout.index(label) if label in layout else -2 for label in labels]
+        cuts.update([i for i, (a, b) in enumerate(pairwise(places), 1) if b != a + 1 and b != a])
+    return tuple([labels[start:end] for start, end in pairwise(sorted(cuts))])
+
+
+def among(labels: Labels, others: Labels | frozenset[int]) -> Labels:
+    return tuple([label for label in labels if label in others])
+
+
+def without(labels: Labels, others: Labels | frozenset[int]) -> Labels:
+    return tuple([label for label in labels if label not in others])
+
+
+class Forms:
+    def __init__(self, sizes: Sequence[int], inputs: int, *, is_complex: bool) -> None:
+        self.sizes = sizes
+        self.inputs = inputs
+        self.is_complex = is_complex
+        self.parts = 2 if is_complex else 1
+
+    def size(self, labels: Labels | frozenset[int]) -> int:
+        return math.prod([self.sizes[label] for label in labels])
+
+    def cheapest(self, a: Operand, b: Operand, result: Labels) -> tuple[float, Step]:
+        return min([self.loops(a, b, result), *self.matmuls(a, b, result)], key=lambda option: option[0])
+
+    def copy_cost(self, old: Labels, new: Labels) -> float:
+        if old == new:
+            return 0
+        in_rows = old[-1] == new[-1] and self.size(runs(new, old)[-1]) >= _LANES
+        return _KERNEL + self.size(old) * self.parts * (1 if in_rows else 3)
+
+    def loops(self, a: Operand, b: Operand, result: Labels) -> tuple[float, Step]:
+        if self.size(a.layout) < self.size(b.layout):
+            a, b = b, a
+        summed = without(a.layout, result)
+        # The innermost loop should walk along the larger operand.
+        kept = runs(result, a.layout, b.layout)
+        at = len(kept) if a.layout[-1:] == summed[-1:] else -1
+        axes = (*kept[:at], *runs(summed, a.layout, b.layout), *kept[at:])
+        inner = axes[-1] if axes else ()
+        streams = all(x.layout[-len(inner) :] == inner or inner[0] not in x.layout for x in (a, b) if inner)
+        each = 0.4 if streams and self.size(inner) >= _LANES else 1.5
+        cost = self.size(result) * self.parts * (0.5 + self.size(summed) * self.parts * each)
+        return _KERNEL + cost, Loops(a, b, result, axes)
+
+    def matmuls(self, a: Operand, b: Operand, result: Labels) -> Iterator[tuple[float, Step]]:
+        """Results are stored along their columns, so the last label decides which operand goes on the right."""
+        if not result or (result[-1] in a.layout) == (result[-1] in b.layout):
+            return
+        if result[-1] in a.layout:
+            a, b = b, a
+        for depth in dict.fromkeys(without(x.layout, result) for x in (a, b)):
+            if not depth:
+                return
+            for left in self.arrangements(a, b, depth, result):
+                for right in self.arrangements(b, a, depth, result):
+                    step = self.matmul(a._replace(layout=left), b._replace(layout=right), depth, result)
+                    if step.rows:
+                        copies = self.copy_cost(a.layout, left) + self.copy_cost(b.layout, right)
+                        yield copies + self.matmul_cost(step), step
+
+    def arrangements(self, x: Operand, other: Operand, depth: Labels, result: Labels) -> list[Labels]:
+        """The layouts worth trying for `x`: its own if `depth` is one run there, and that of the best copy."""
+        kept = among(result, x.layout)
+        shared, own = among(kept, other.layout), without(kept, other.layout)
+        in_place = len(runs(depth, x.layout)) == 1
+        if in_place and len(runs(own, x.layout)) <= 1:
+            return [x.layout]
+        # An input is copied fastest along its rows. A product, though, would be stored straight into such a
+        # copy, in slivers; a copy that changes the last axis leaves the product whole.
+        depth_last = (x.layout[-1] in depth) == (x.tensor < self.inputs)
+        copy = shared + own + depth if depth_last else shared + depth + own
+        return [x.layout, copy] if in_place else [copy]
+
+    def matmul(self, left: Operand, right: Operand, depth: Labels, result: Labels) -> Matmul:
+        *batch, columns = runs(result, left.layout, right.layout)
+        rows = max((run for run in reversed(batch) if run[0] not in right.layout), key=self.size, default=())
+        return Matmul(left, right, result, tuple(run for run in batch if run != rows), rows, depth, columns)
+
+    def matmul_cost(self, step: Matmul) -> float:
+        m, k, n = self.size(step.rows), self.size(step.depth), self.size(step.columns)
+        left_dense = step.left.layout[-1] in step.rows + step.depth
+        right_dense = step.right.layout[-1] in step.depth + step.columns
+        if not self.is_complex:
+            padded = (m + -m % _BLOCK_ROWS) * (n + -n % _BLOCK_COLUMNS)
+            packing = k * n * (0.5 if step.right.layout[-1] in step.columns else 1 if right_dense else 4)
+            each = _PRODUCT + padded * k / _PEAK + packing + m * k * (0.5 if left_dense else 4) + m * n / 2
+        elif left_dense and right_dense:
+            each = _LIBRARY_CALL + 4 * m * (n + -n % 4) * k / _PEAK + 1.5 * (m * k + k * n + m * n)
+        else:
+            each = 8 * m * n * k
+        return _KERNEL + each * (self.size(step.result) // (m * n))

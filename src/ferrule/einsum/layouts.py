@@ -1,0 +1,142 @@
+"""Choosing how each intermediate lies in memory, so that the whole path needs few transposed copies.
+
+What suits one contraction may force a copy on the next. So each tensor keeps its few cheapest layouts,
+each with the steps that lead to it, and the choice among them is left to the contraction that consumes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ferrule.einsum.forms import Forms, Loops, Matmul, Operand, Step, among, runs, without
+from ferrule.einsum.notation import Labels
+from ferrule.einsum.order import Network, Pair
+
+#: The layouts kept for a tensor, unless it takes part in less than this share of the work.
+_BEAM = 6
+_NEGLIGIBLE = 0.005
+
+
+class _Option(NamedTuple):
+    #: Of the tensor and all that it is made from.
+    cost: float
+    step: Step | None = None
+    #: The layouts in which the step's operands are made.
+    sources: tuple[Operand, ...] = ()
+
+
+def plain_steps(network: Network, pairs: Sequence[Pair]) -> list[Step]:
+    """Each contraction as one product of the largest matrices. That is best for NumPy, which fuses nothing."""
+    layouts = list(network.inputs)
+    steps: list[Step] = []
+    for left, right, kept in pairs:
+        a, b = Operand(left, layouts[left]), Operand(right, layouts[right])
+        rows, columns = without(a.layout, b.layout), without(b.layout, a.layout)
+        batch, depth = among(among(a.layout, b.layout), kept), without(a.layout, kept)
+        result = batch + rows + columns
+        layouts.append(result)
+        steps.append(
+            Matmul(a, b, result, (batch,), rows, depth, columns)
+            if depth
+            else Loops(a, b, result, (batch, rows, columns))
+        )
+    return steps
+
+
+def tuned_steps(network: Network, pairs: Sequence[Pair], *, is_complex: bool) -> list[Step]:
+    search = _Search(network, pairs, Forms(network.sizes, len(network.inputs), is_complex=is_complex))
+    for tensor, pair in enumerate(pairs, len(network.inputs)):
+        search.extend(tensor, pair)
+    return search.best()
+
+
+class _Search:
+    def __init__(self, network: Network, pairs: Sequence[Pair], forms: Forms) -> None:
+        self.network = network
+        self.forms = forms
+        self.options: list[dict[Labels, _Option]] = [{layout: _Option(0)} for layout in network.inputs]
+        labels = [*map(frozenset, network.inputs), *(pair.kept for pair in pairs)]
+        self.consumer = {side: i for i, pair in enumerate(pairs, len(network.inputs)) for side in pair[:2]}
+        self.work = {
+            i: forms.size(labels[left] | labels[right])
+            for i, (left, right, _) in enumerate(pairs, len(network.inputs))
+        }
+        self.total = sum(self.work.values())
+        #: For each label, the step that sums it and its place there. The output's labels outlive every step.
+        self.fate = {label: (len(labels), place) for place, label in enumerate(network.output)}
+        for i, (left, right, kept) in enumerate(pairs, len(network.inputs)):
+            given = [network.inputs[side] for side in (left, right) if side < len(network.inputs)]
+            order = max(given, key=forms.size, default=tuple(sorted(labels[left])))
+            self.fate |= {label: (i, place) for place, label in enumerate(without(order, kept))}
+
+    def extend(self, tensor: int, pair: Pair) -> None:
+        found: dict[Labels, _Option] = {}
+        for left, first in self.options[pair.left].items():
+            for right, second in self.options[pair.right].items():
+                a, b = Operand(pair.left, left), Operand(pair.right, right)
+                for layout in dict.fromkeys(self.candidates(tensor, left, right, pair.kept)):
+                    cost, step = self.forms.cheapest(a, b, layout)
+                    cost += first.cost + second.cost
+                    if layout not in found or cost < found[layout].cost:
+                        found[layout] = _Option(cost, step, (a, b))
+        ranked = sorted(found, key=lambda layout: found[layout].cost + self.debt(tensor, layout))
+        self.options.append(
+            {layout: found[layout] for layout in ranked[: _BEAM if self.matters(tensor) else 1]}
+        )
+
+    def matters(self, tensor: int) -> bool:
+        return self.work[tensor] + self.work.get(self.consumer.get(tensor, -1), 0) > _NEGLIGIBLE * self.total
+
+    def summed_next(self, tensor: int, layout: Labels) -> Labels:
+        return tuple(label for label in layout if self.fate[label][0] == self.consumer.get(tensor))
+
+    def debt(self, tensor: int, layout: Labels) -> float:
+        """The cost of the copy that a layout is likely to need."""
+        if tensor not in self.consumer:
+            return self.forms.copy_cost(layout, self.network.output)
+        depth = self.summed_next(tensor, layout)
+        return (
+            0
+            if len(runs(depth, layout)) <= 1
+            else self.forms.copy_cost(layout, without(layout, depth) + depth)
+        )
+
+    def candidates(self, tensor: int, left: Labels, right: Labels, kept: frozenset[int]) -> Iterator[Labels]:
+        """Layouts for a result that are close to its operands', or that suit the steps to come."""
+        if tensor not in self.consumer:
+            yield self.network.output
+        for a, b in ((left, right), (right, left)):
+            shared, rows, columns = among(among(b, a), kept), without(a, b), without(b, a)
+            yield shared + rows + columns
+            # The rows can also take the place of the labels that they replace, as a gate's do in a state.
+            at = next((i for i, label in enumerate(b) if label not in kept), 0)
+            for soonest_last in (True, False):
+                ordered = self.by_fate(rows, soonest_last=soonest_last)
+                yield b[:at] + ordered + among(b[at:], kept)
+                if self.matters(tensor):
+                    yield shared + ordered + self.by_fate(columns, soonest_last=False)
+                    yield shared + ordered + self.by_fate(columns, soonest_last=True)
+                    yield self.gathered(tensor, shared + ordered + columns)
+
+    def by_fate(self, labels: Labels, *, soonest_last: bool) -> Labels:
+        """The labels with those that are summed together side by side."""
+        sign = -1 if soonest_last else 1
+        return tuple(sorted(labels, key=lambda label: (sign * self.fate[label][0], self.fate[label][1])))
+
+    def gathered(self, tensor: int, layout: Labels) -> Labels:
+        """`layout` with the labels that are summed next drawn up to the last of them."""
+        depth = self.summed_next(tensor, layout)
+        end = layout.index(depth[-1]) + 1 if depth else 0
+        return without(layout[:end], depth) + depth + layout[end:]
+
+    def best(self) -> list[Step]:
+        steps: dict[int, Step] = {}
+        pending = [Operand(len(self.options) - 1, next(iter(self.options[-1])))]
+        while pending:
+            tensor, layout = pending.pop()
+            _, step, sources = self.options[tensor][layout]
+            if step is not None:
+                steps[tensor] = step
+            pending += sources
+        return [steps[tensor] for tensor in sorted(steps)]
