@@ -172,6 +172,8 @@ OTHERS = {
         {"shapes": ((2, 3), (3, 2)), "op": "add"},
     ),
     "symbolic shape": (lambda: x + np.ones(4), E.ShapeError, ValueError, BUILD, {"op": "add"}),
+    "sizes as facts": (lambda: on_rows(lambda a: fr.squeeze(a, 1))(A), E.ShapeError, ValueError, BUILD, {}),
+    "round": (lambda: fr.jit(lambda s: round(s))(0.5), E.TracedValueError, TypeError, BUILD, {"op": "round"}),
     "rank": (lambda: fr.matmul(A, 2), E.RankError, ValueError, RUN, {"expected": 1, "actual": 0}),
     "dtype": (lambda: x & x, E.DTypeError, TypeError, BUILD, {"dtypes": (fr.float64,)}),
     "axis": (lambda: fr.sum(A, axis=3), E.AxisError, np.exceptions.AxisError, RUN, {"axis": 3, "ndim": 2}),
@@ -186,6 +188,8 @@ OTHERS = {
     ),
     "hopeless index": (lambda: x[x.shape[0]], E.OutOfRangeError, IndexError, BUILD, {}),
     "keyword": (lambda: fr.sum(A, axes=1), E.ArgumentError, TypeError, RUN, {"op": "sum"}),
+    "no sequence": (lambda: fr.concat(3), E.ArgumentError, TypeError, RUN, {"op": "concat"}),
+    "endless": (lambda: fr.arange(0, np.inf), E.ArgumentError, ValueError, RUN, {"op": "arange"}),
     "too few": (lambda: fr.add(A), E.ArgumentError, TypeError, RUN, {"op": "add"}),
     "no pairs": (lambda: adder().run(3), E.ArgumentError, TypeError, RUN, {"op": "run"}),
     "wide number": (
@@ -221,7 +225,7 @@ def test_runtime_state():
     check(lambda: fr.jit(lambda k: fr.zeros(k))(1 << 55), E.OutOfMemoryError, MemoryError, STATE, RUN)
     leaked = []
     fr.jit(lambda a: leaked.append(a))(A)
-    check(lambda: leaked[0] + 1, E.EscapedTracerError, RuntimeError, STATE, BUILD)
+    check(lambda: leaked[0] + 1, E.EscapedTracerError, RuntimeError, STATE, RUN)
 
 
 def test_a_reason_survives_wrapping_and_pickling():

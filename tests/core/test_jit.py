@@ -37,6 +37,23 @@ def test_an_integer_argument_may_index_slice_and_size():
     assert f.stats.compilations == 1
 
 
+@pytest.mark.parametrize(
+    ("fn", "largest"),
+    [
+        (lambda k: k * k, 3037000499),
+        (lambda k: k + 2, (1 << 63) - 3),
+        (lambda k: k << 60, 7),
+        (lambda k: 3**k, 39),
+        (lambda k: 5 << k, 60),
+    ],
+)
+def test_python_integers_never_wrap_round(fn, largest):
+    f = fr.jit(fn)
+    assert [f(k) for k in (0, 1, largest)] == [fn(k) for k in (0, 1, largest)]
+    with pytest.raises(fr.errors.ValidationError):
+        f(largest + 1)
+
+
 def test_static_values_are_told_apart():
     f = fr.jit(lambda x, s: (fr.copysign(x, s), repr(s)), static="s")
     for s in (0.0, -0.0, 1, True, 1.0, 0.0):

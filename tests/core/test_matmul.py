@@ -9,7 +9,7 @@ from interpreted import plan_of
 from numpy.testing import assert_array_equal
 
 import ferrule as fr
-from ferrule.schedule.plan import Gemm, leaves
+from ferrule.schedule.plan import Gemm, walk
 
 rng = np.random.default_rng(0)
 
@@ -73,7 +73,7 @@ def test_blas_gets_its_thread_setting_back(dtype):
 
     a = whole((1100, 1100), dtype)
     program = fr.jit(lambda a: a @ a).compile(a)
-    assert any(isinstance(step, Gemm) for step in leaves(plan_of(program).steps))
+    assert any(isinstance(step, Gemm) for step in walk(plan_of(program).steps))
     with threadpoolctl.threadpool_limits(3, "blas"):
         result = program(a)
         assert {

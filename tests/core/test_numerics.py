@@ -44,6 +44,11 @@ def test_long_float32_sums_do_not_drift(run, shape, axis):
     assert_allclose(run(lambda x: fr.sum(x, axis=axis), x), x.sum(axis, "f8"), rtol=1e-5)
 
 
+def test_a_long_float32_dot_product_does_not_drift(run):
+    x = np.full(1 << 22, 0.1, "f4")
+    assert_allclose(run(lambda x: x @ x, x), x.size * float(x[0]) ** 2, rtol=1e-5)
+
+
 def test_products_are_rounded_before_they_are_added(run):
     u = rng.standard_normal(67)
     for x in (u, u.astype("f4")):
@@ -63,7 +68,7 @@ def test_nothing_is_simplified_that_nan_or_a_signed_zero_would_notice(run):
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "u2", "u8"])
 def test_integer_division_never_signals(run, dtype):
     def fn(a, b):
-        return a // b, a % b, a << b, a >> b
+        return a // b, a % b, a // 0, a % 0, a / 2 // 0.0, a / 2 % 0.0, a << b, a >> b
 
     info = np.iinfo(dtype)
     values = np.array([0, 1, -1, 7, -7, info.bits], "i8").astype(dtype)

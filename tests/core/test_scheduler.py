@@ -6,7 +6,7 @@ from interpreted import plan_of
 from numpy.testing import assert_allclose
 
 import ferrule as fr
-from ferrule.schedule.plan import Launch, leaves
+from ferrule.schedule.plan import Launch, walk
 
 X = np.random.default_rng(0).standard_normal((37, 50)).astype("f4")
 
@@ -19,7 +19,7 @@ def compiled(fn, shape="n k"):
 
 
 def launches(program):
-    return sum(isinstance(step, Launch) for step in leaves(plan_of(program).steps))
+    return sum(isinstance(step, Launch) for step in walk(plan_of(program).steps))
 
 
 def operations(program):

@@ -93,6 +93,45 @@ def test_sizes_take_part_in_arithmetic():
     assert built(f) == 1
 
 
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_a_slice_of_one_broadcasts(dtype):
+    def fn(xp, x):
+        return x - x[:1], x[:, -1:] * x, xp.sum(x[:1, :1] + x, axis=0), xp.broadcast_to(x[-1:], x.shape)
+
+    f = fr.jit(lambda x: fn(fr, x), shapes={"x": "n k"})
+    for shape in itertools.product([0, 1, 2, 19], repeat=2):
+        x = normal(shape).round().astype(dtype)
+        for got, want in zip(f(x), fn(np, x), strict=True):
+            assert_array_equal(got, want, strict=True)
+    assert built(f) == 1
+
+
+def test_a_slice_of_none_does_not_broadcast():
+    f = fr.jit(lambda x, y: x[:1] + y, shapes={"x": "n", "y": "m"})
+    assert f(np.ones(2), np.ones(3)).tolist() == [2, 2, 2]
+    with pytest.raises(fr.errors.ConstraintError):
+        f(np.ones(0), np.ones(3))
+    with pytest.raises(fr.errors.ShapeError):
+        fr.jit(lambda x: x[:1].__iadd__(x), shapes={"x": "n"})(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda xp, x: xp.concat([x[1:], x[:1]]) + x, lambda xp, x: xp.concat([x[:1], x[2:] + x[:-2], x[-1:]])],
+    ids=["periodic", "fixed ends"],
+)
+def test_slicing_and_joining_in_a_loop(step):
+    def fn(xp, x):
+        for _ in range(25):
+            x = step(xp, x)
+        return x
+
+    f = fr.jit(lambda x: fn(fr, x), shapes={"x": "n"})
+    for n in (0, 1, 2, 3, 4, 50):
+        assert_array_equal(f(np.arange(n)), fn(np, np.arange(n)), strict=True)
+    assert built(f) == 1
+
+
 def test_a_refused_first_call_leaves_the_program_for_the_next():
     f = fr.jit(lambda x, y: x + y, shapes={"x": "n", "y": "m"})
     with pytest.raises(fr.errors.ConstraintError):

@@ -91,6 +91,28 @@ def test_values_intervals_and_proofs(seed):
     assert proved > 400
 
 
+def test_nested_extremes_of_one_size():
+    rng, equal = random.Random(0), 0
+
+    def lengths(depth):
+        if depth == 0:
+            return rng.choice([n, n, n, -2, -1, 0, 1, 3])
+        return (
+            rng.choice([OPERATORS[0], OPERATORS[-4], *OPERATORS[-2:] * 2]),
+            lengths(depth - 1),
+            lengths(rng.randrange(depth)),
+        )
+
+    for _ in range(1500):
+        a, b = lengths(4), lengths(2)
+        left, right = simplified(a), simplified(b)
+        wants = [(python_value(a, {n: size}), python_value(b, {n: size})) for size in range(30)]
+        assert [evaluate(left, {n: size}) for size in range(30)] == [want for want, _ in wants], (a, left)
+        assert proves_equal(left, right) == all(want == other for want, other in wants), (left, right)
+        equal += proves_equal(left, right)
+    assert equal > 20
+
+
 def test_what_the_scheduler_relies_on():
     column = Symbol("column", extent=m + 1)
     assert floordiv(i * (m + 1) + column, m + 1) == i

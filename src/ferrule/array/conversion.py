@@ -17,7 +17,7 @@ from ferrule.errors import ArgumentError, DTypeError, Error, NumberOverflowError
 from ferrule.graph import Data, elementwise, indexing, shown, sources, views
 from ferrule.graph.elementwise import BROADCAST_FIX
 from ferrule.graph.literal import Literal
-from ferrule.shapes import Dim, Shape
+from ferrule.shapes import Dim, Shape, Symbol, proves_at_most
 from ferrule.shapes.guards import number_overflow
 
 _PYTHON_TYPES = {dtype: python for python, dtype in DEFAULTS.items()}
@@ -32,6 +32,10 @@ class WeakScalar(core.Array):
     def __class__(self) -> type:
         """Code that asks `isinstance(x, float)` must take the same path as it does without `jit`."""
         return _PYTHON_TYPES[self.dtype]
+
+    @operation
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._scalar(float), digits)
 
 
 def is_weak(x: Any) -> bool:
@@ -165,7 +169,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
             old = result[axis]
             if new in (1, old) or (old != 1 and trace and trace.stretches(new, old)):
                 continue
-            if old == 1 or (trace and trace.stretches(old, new)):
+            if old == 1 or (trace and trace.stretches(old, new)) or is_thinner(old, new):
                 result[axis] = new
             elif isinstance(old, int) and isinstance(new, int):
                 listed = " and ".join(shown(shape) for shape in shapes if shape)
@@ -183,7 +187,26 @@ def stretch(x: core.Array, shape: Shape) -> core.Array:
         narrowed = tuple(1 if size != want and trace.stretches(size, want) else size for size, want in pairs)
         if narrowed != have:
             x = apply(views.slice_, x, starts=(0,) * len(have), steps=(1,) * len(have), shape=narrowed)
+    for axis in range(-min(x.ndim, len(shape)), 0):
+        if is_thinner(x._shape[axis], shape[axis]):
+            x = _stretch_thin(x, axis % x.ndim, shape[axis])
     return apply(views.broadcast, x, shape=shape)
+
+
+def is_thinner(size: Dim, other: Dim) -> bool:
+    """Whether `size` is like that of `x[:1]`, which is written as 1 but is 0 for an empty `x`, and `other` isn't."""
+    return not isinstance(size, int | Symbol) and proves_at_most(size, 1) and not proves_at_most(other, 1)
+
+
+def _stretch_thin(x: core.Array, axis: int, length: Dim) -> core.Array:
+    def sized(size: Dim) -> Shape:
+        return (*x._shape[:axis], size, *x._shape[axis + 1 :])
+
+    # With a zero after it there is always an element to read, even by a load that is hoisted out of its loop.
+    padded = apply(indexing.concat, x, stretch(as_array(0, x.dtype), sized(1)), axis=axis)
+    first = apply(views.slice_, padded, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=sized(1))
+    # An empty axis stays empty, and so fails to match a `length` that isn't.
+    return apply(views.broadcast, first, shape=sized(length * x._shape[axis]))
 
 
 def broadcast(*arrays: core.Array) -> list[core.Array]:

@@ -58,7 +58,9 @@ def _same_shape(target: core.Array, result: core.Array) -> bool:
     def differ(old: Dim, new: Dim) -> bool:
         if isinstance(old, int):
             return old != new and (old == 1 or isinstance(new, int))
-        return old != new and trace is not None and trace.stretches(old, new)
+        if old != new and trace is not None and trace.stretches(old, new):
+            return True
+        return conversion.is_thinner(old, new)
 
     return result.ndim == target.ndim and not any(map(differ, target._shape, result._shape))
 

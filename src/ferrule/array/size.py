@@ -30,6 +30,7 @@ from ferrule.shapes import (
     mod,
     product,
 )
+from ferrule.shapes.evaluate import INT64_MAX
 from ferrule.shapes.guards import Relation
 
 _MAX_POWER = 8
@@ -124,8 +125,23 @@ class Size:
             witness = quotient if divisions(quotient) else floordiv(1, divisor)
             trace.guards.append(Guard(witness, "exists", site=user_site()))
 
+    def _require_at_most(self, limit: int) -> None:
+        """Python's integers grow, where a program's would wrap round."""
+        if (trace := active.get()) is not None:
+            why, fix = "the result must fit in 64 bits", "compute it as a float, as in 2.0 ** n"
+            trace.guards.append(Guard(self._expr, "<=", limit, why, fix, instruction="pow", site=user_site()))
+
     def __repr__(self) -> str:
         return str(self._expr)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Among an error's facts, a size outlives its trace."""
+        return Size, (self._expr, None)
+
+    def __deepcopy__(self, memo: object = None) -> Size:
+        return self
+
+    __copy__ = __deepcopy__
 
     def __neg__(self) -> Any:
         return public(-self._expr, self._trace)
@@ -151,6 +167,23 @@ class Size:
             exponent = float(exponent)
         return self._value() ** exponent if isinstance(exponent, int) else self._power(exponent)
 
+    @operation
+    def __rpow__(self, base: Any) -> Any:
+        if type(base) is int and abs(base) > 1:
+            self._require_at_most(next(k for k in range(64) if abs(base) ** (k + 1) > INT64_MAX))
+        return self._exponential(base)
+
+    @operation
+    def __lshift__(self, count: Any) -> Any:
+        return self * (1 << operator.index(count)) if isinstance(count, int) else NotImplemented
+
+    @operation
+    def __rlshift__(self, value: Any) -> Any:
+        if type(value) is not int:
+            return NotImplemented
+        self._require_at_most(63 - value.bit_length())
+        return value * 2**self
+
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
@@ -164,11 +197,10 @@ class Size:
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv, floordiv)
     __mod__, __rmod__ = _arithmetic(operator.mod, mod)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
-    _power, __rpow__ = _arithmetic(operator.pow)
+    _power, _exponential = _arithmetic(operator.pow)
     __and__, __rand__ = _arithmetic(operator.and_)
     __or__, __ror__ = _arithmetic(operator.or_)
     __xor__, __rxor__ = _arithmetic(operator.xor)
-    __lshift__, __rlshift__ = _arithmetic(operator.lshift)
     __rshift__, __rrshift__ = _arithmetic(operator.rshift)
 
     __eq__, __ne__ = _comparison(operator.eq, "=="), _comparison(operator.ne, "!=")

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -72,11 +73,13 @@ def public(
                 if isinstance(cause, Error):
                     raise
                 raise OutOfMemoryError(str(cause), fix="use smaller arrays") from None
-            except TypeError as cause:
-                if isinstance(cause, Error) or cause.__traceback__ is None or cause.__traceback__.tb_next:
+            except (TypeError, ValueError) as cause:
+                frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+                if type(cause) not in (TypeError, ValueError) or not all(map(_is_ours, frames)):
                     raise
-                # No frame was entered, so it is the arguments that don't fit.
-                raise ArgumentError(str(cause), fix=f"call it as {op}{_parameters(fn)}") from None
+                # Python or NumPy has refused an argument. If the call itself failed, there is no more to show.
+                fix = f"check the arguments of {op}{_parameters(fn)}"
+                raise ArgumentError(str(cause), fix=fix) from (cause if frames[1:] else None)
         except Error as error:
             point_at_user(error, phase_of(args))
             raise

@@ -17,6 +17,8 @@ from ferrule.shapes import Dim, Guard
 
 #: Below this many terms, adding in order is as accurate as NumPy's pairwise blocks.
 _SHORT_SUM = 128
+#: BLAS adds a vector's products in order, which in single precision drifts beyond this many.
+_LONG_PRODUCT = 1 << 16
 
 
 class Reduction(Primitive):
@@ -97,6 +99,8 @@ class Matmul(Primitive):
         return ArrayType((*a.shape[:-1], b.shape[-1]), a.dtype)
 
     def reference(self, a: Data, b: Data) -> Data:
+        if a.shape[-1] > _LONG_PRODUCT and a.dtype.char in "fF":
+            return np.asarray(np.matmul(a, b, dtype=np.result_type(a, np.float64)), a.dtype)
         return np.asarray(a @ b)
 
     def jvp(self, node: Node, *tangents: Tangent) -> Tangent:

@@ -9,6 +9,7 @@ from ferrule.dtypes.promotion import integer_range
 from ferrule.graph.literal import Data, Literal
 from ferrule.graph.node import ArrayType, Node, Primitive, Rules
 from ferrule.shapes import Dim, Guard, Shape, Symbol
+from ferrule.shapes.evaluate import INT64_MAX
 
 
 class Input(Primitive):
@@ -53,6 +54,8 @@ class SizeValue(Primitive):
 
     def infer(self, rules: Rules, *, size: Dim, fits: DType = int64) -> ArrayType:
         rules.defined(size)
+        if not isinstance(size, int | Symbol) and max(map(abs, size.interval)) > INT64_MAX:
+            rules.require(Guard(size, "exists"))  # a kernel would let it wrap round
         if integer_range(fits) != integer_range(int64):
             rules.require(Guard(size, "fits", dtype=fits))
         return ArrayType((), int64)

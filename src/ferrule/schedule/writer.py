@@ -136,6 +136,9 @@ class KernelWriter:
         elif term.op == "trap":
             with self.builder.when(value := args[0]):
                 self.builder.add(ir.Trap((args[1].expr, args[2].expr)))
+        elif term.op in ("floor_divide", "remainder") and args[1].expr == ir.Const(0, term.dtype):
+            # In a kernel that is a slip, which the verifier refuses. In array code it has NumPy's value.
+            value = args[0].apply(term.op, self.builder.let(args[1].expr))
         else:
             value = self.lane.make(term.op, args, term.dtype)
         self.values[term] = value

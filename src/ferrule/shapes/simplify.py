@@ -7,6 +7,7 @@ Proofs take bounded effort, so "not proved" never means "false".
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -27,6 +28,7 @@ from ferrule.shapes.expr import (
     terms,
     total,
 )
+from ferrule.shapes.piecewise import first_values
 
 _PROOF_DEPTH = 5
 _cached = functools.lru_cache(maxsize=1 << 14)
@@ -45,6 +47,8 @@ def _nonnegative(dim: Dim, depth: int) -> bool:
     low, high = interval_of(dim)
     if low >= 0 or high < 0 or depth == 0:
         return low >= 0
+    if (values := first_values(dim)) is not None and min(values) >= 0 and values[-1] >= values[-2]:
+        return True
     for combine, cases in _lower_bounds(dim):
         if combine(_nonnegative(case, depth - 1) for case in cases):
             return True
@@ -218,7 +222,18 @@ def _extreme(function: Literal["min", "max"], dims: tuple[Dim, ...]) -> Dim:
         return kept[0]
     pick = min if function == "min" else max
     lows, highs = zip(*map(interval_of, kept), strict=True)
-    return Call(function, tuple(kept), (pick(lows), pick(highs)))
+    return _unnested(Call(function, tuple(kept), (pick(lows), pick(highs))))
+
+
+def _unnested(call: Call) -> Dim:
+    """A nested extreme of one size as a sum of ramps, or a loop that slices and joins would nest it for ever."""
+    nested = any(isinstance(atom, Call) for arg in call.args for monomial in terms(arg) for atom in monomial)
+    if not nested or (values := first_values(call)) is None:
+        return call
+    [size] = call.symbols
+    slopes = [0, *(b - a for a, b in itertools.pairwise(values))]
+    bends = enumerate(b - a for a, b in itertools.pairwise(slopes))
+    return values[0] + total(bend * maximum(size - at, 0) for at, bend in bends if bend)
 
 
 def _flatten(function: Literal["min", "max"], dim: Dim) -> list[Dim]:
