@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from ferrule import dtypes, errors
+from ferrule import dtypes, errors, extend
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
 from ferrule.array.core import Array
@@ -68,6 +68,7 @@ __all__ = [
     "einsum",
     "einsum_path",
     "errors",
+    "extend",
     "float32",
     "float64",
     "fori_loop",

@@ -10,6 +10,7 @@ import numpy as np
 from ferrule.dtypes.promotion import real_part
 from ferrule.engines.base import trap_error
 from ferrule.graph import Data
+from ferrule.graph.node import substituted
 from ferrule.ir.interpreter import interpret
 from ferrule.schedule.access import extent
 from ferrule.schedule.plan import (
@@ -18,6 +19,7 @@ from ferrule.schedule.plan import (
     Choice,
     Copy,
     ExitUnless,
+    Foreign,
     Gemm,
     Launch,
     Loop,
@@ -77,6 +79,8 @@ class _Run:
                 self.launch(step)
             case Gemm():
                 self.gemm(step)
+            case Foreign():
+                self.foreign(step)
             case ReadSize((buffer,), symbol):
                 self.sizes[symbol] = int(self.arrays[buffer][0])
             case Require(guard) if not guard.holds(self.sizes):
@@ -96,6 +100,15 @@ class _Run:
         if trap is not None:
             assert step.check is not None
             raise trap_error(self.plan.graph, step.check, *trap)
+
+    def foreign(self, step: Foreign) -> None:
+        node, count = step.node.with_sizes(self.sizes), len(step.node.args)
+        pairs = zip(step.buffers, node.args, strict=False)
+        operands = (self.arrays[b].reshape(substituted(arg.shape, self.sizes)) for b, arg in pairs)
+        for buffer, data in zip(
+            step.buffers[count:], node.primitive.run(*operands, **node.attrs), strict=True
+        ):
+            self.arrays[buffer][:] = data.ravel()
 
     def gemm(self, step: Gemm) -> None:
         rows, columns, depth = (evaluate(size, self.sizes) for size in step.sizes)

@@ -170,6 +170,37 @@ class RuleError(ValidationError, ValueError):
     """A user's derivative rule raised, which is kept as the cause, or gave the wrong thing."""
 
 
+class MissingExtensionError(UnsupportedError):
+    """A graph names a family of operations, or a version of one, that this process hasn't defined."""
+
+    family: str
+
+
+class ExtensionError(Error, RuntimeError):
+    """An extension's code raised, or gave the wrong thing. If the cause is an `Error`, this has its kind."""
+
+    family: str
+    operation: str
+
+
+class NumericalError(Error, np.linalg.LinAlgError):
+    """The values of a matrix don't allow what was asked."""
+
+    kind = ErrorKind.NUMERICAL
+
+
+class SingularMatrixError(NumericalError):
+    pass
+
+
+class IndefiniteMatrixError(NumericalError):
+    pass
+
+
+class ConvergenceError(NumericalError):
+    pass
+
+
 class NonScalarError(ShapeError, TypeError):
     """A gradient was asked of something other than a real scalar."""
 

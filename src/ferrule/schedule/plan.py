@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from ferrule.dtypes import DType
-from ferrule.graph import ArrayType, Graph
+from ferrule.graph import ArrayType, Graph, Node
 from ferrule.ir.verify import Verified
 from ferrule.shapes import Dim, Guard, Symbol, substitute
 
@@ -77,6 +77,19 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Foreign:
+    """Call the code of the extension `node`, whose address is bound when the program is loaded."""
+
+    node: Node
+    buffers: tuple[int, ...]
+    scalars: tuple[Dim, ...]
+    groups: Dim
+    work: Dim
+    #: It calls BLAS, which must then be held to one thread.
+    blas: bool
+
+
+@dataclass(frozen=True)
 class Allocate:
     """Make the buffer's slot large enough for it. What the slot held is lost."""
 
@@ -135,7 +148,7 @@ class ExitUnless:
 
 
 Work: TypeAlias = Launch | Gemm | Choice
-Step: TypeAlias = Work | Allocate | Copy | ReadSize | Require | Branch | Loop | ExitUnless
+Step: TypeAlias = Work | Foreign | Allocate | Copy | ReadSize | Require | Branch | Loop | ExitUnless
 Steps: TypeAlias = tuple[Step, ...]
 
 

@@ -13,6 +13,7 @@ from ferrule.schedule.plan import (
     Choice,
     Copy,
     ExitUnless,
+    Foreign,
     Gemm,
     Launch,
     Loop,
@@ -41,6 +42,8 @@ def explain(graph: Graph, plan: Plan) -> str:
                 return f"run {step.kernel.kernel.name}{numbers[step.kernel]}({arguments}) on {step.groups} groups"
             case Gemm():
                 return "{2} = {0} @ {1} by BLAS".format(*buffers)
+            case Foreign():
+                return "call {operation} of {family}".format(**step.node.attrs) + f"({', '.join(buffers)})"
             case Copy():
                 return f"{'move' if step.move else 'copy'} {buffers[0]} to {buffers[1]}"
             case ReadSize():

@@ -10,7 +10,7 @@ import llvmlite
 
 from ferrule.engines.base import Box, Engine, Executable, trap_error
 from ferrule.engines.cache import DiskCache
-from ferrule.engines.cpu import host
+from ferrule.engines.cpu import foreign, host
 from ferrule.engines.cpu.kernel import emit_kernel
 from ferrule.engines.cpu.runtime import Runtime, abi, blas, cpython, entry, memory
 from ferrule.engines.cpu.target import compile_object, host_target, link
@@ -41,10 +41,14 @@ class CpuEngine(Engine):
         return [self._text({kernel: name}) for kernel, name in _names(self.plan(graph)).items()]
 
     def load(self, graph: Graph, cache: DiskCache) -> CpuExecutable:
-        key = cache.key(graph.fingerprint(), self.target, llvmlite.__version__)
+        calls = foreign.calls_of(graph)
+        compiled_in = map(foreign.compiled_in, calls.values())
+        key = cache.key(graph.fingerprint(), self.target, llvmlite.__version__, *compiled_in)
         cached = cache.get(key)
         objects = cached or cache.put(key, self._compile(self.plan(graph)))
-        library = link(objects, self.runtime.services, [host.NAME])
+        addresses = {symbol: call.address for symbol, call in calls.items()}
+        library = link(objects, self.runtime.services | addresses, [host.NAME])
+        library.calls = calls  # a callback's code lives only as long as its Python object
         return CpuExecutable(graph, library, self.runtime, from_disk=cached is not None)
 
     def memory_stats(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ferrule.engines.cpu import gemm
+from ferrule.engines.cpu import foreign, gemm
 from ferrule.engines.cpu.runtime import abi
 from ferrule.engines.llvm.sizes import Sizes
 from ferrule.engines.llvm.text import Module, Value
@@ -19,6 +19,7 @@ from ferrule.schedule.plan import (
     Choice,
     Copy,
     ExitUnless,
+    Foreign,
     Gemm,
     Launch,
     Loop,
@@ -132,7 +133,7 @@ class _Host:
 
     def dims_of(self, step: Step) -> Sequence[Dim]:
         match step:
-            case Launch():
+            case Launch() | Foreign():
                 return (*step.scalars, step.groups, step.work)
             case Gemm():
                 return (*gemm.scalars(step), gemm.groups(step))
@@ -163,6 +164,8 @@ class _Host:
                 self.launch(step)
             case Gemm():
                 self.gemm(step)
+            case Foreign():
+                self.foreign(step)
             case Allocate((buffer,)) if self.slots[buffer] not in self.on_stack:
                 size, slot = (
                     self.sizes[byte_count(self.plan.buffers[buffer])],
@@ -228,14 +231,26 @@ class _Host:
         fn.call("void", "ferrule_parallel", fn.symbol(name), self.words, self.sizes[gemm.groups(step)])
         fn.call("void", "ferrule_blas_leave")
 
-    def fill_words(self, step: Launch | Gemm, scalars: Sequence[Dim]) -> None:
+    def foreign(self, step: Foreign) -> None:
+        fn, name = self.fn, f"foreign{len(self.module.functions)}"
+        foreign.emit_task(self.module, name, step)
+        self.fill_words(step, step.scalars)
+        if step.blas:
+            fn.jump_if(fn.call("i64", "ferrule_blas_enter", self.status).ne(abi.OK), self.failed)
+        with fn.when(self.sizes[step.groups] > 0):
+            self.run_task(name, step)
+        if step.blas:
+            fn.call("void", "ferrule_blas_leave")
+        self.status[abi.EFFECT] = step.node.attrs["check"]
+        fn.jump_if(self.status[0].ne(abi.OK), self.failed)
+
+    def fill_words(self, step: Launch | Gemm | Foreign, scalars: Sequence[Dim]) -> None:
         values = [*map(self.address, step.buffers), *map(self.sizes.__getitem__, scalars)]
         for position, value in enumerate(values, 1):
             self.words[position] = value
 
-    def launch(self, step: Launch) -> None:
-        fn, name, groups = self.fn, self.kernels[step.kernel], self.sizes[step.groups]
-        self.fill_words(step, step.scalars)
+    def run_task(self, name: str, step: Launch | Foreign) -> None:
+        fn, groups = self.fn, self.sizes[step.groups]
         self.module.declare(name, f"declare void @{name}({', '.join(abi.TASK)})")
 
         def here() -> None:
@@ -248,6 +263,11 @@ class _Host:
             (here if step.work < 2 * cost.GRAIN else in_parallel)()
         else:
             fn.branch(self.sizes[step.work] < 2 * cost.GRAIN, here, in_parallel)
+
+    def launch(self, step: Launch) -> None:
+        fn = self.fn
+        self.fill_words(step, step.scalars)
+        self.run_task(self.kernels[step.kernel], step)
         if step.check is not None:
             self.status[abi.EFFECT] = step.check
         if step.check is not None or step.kernel.kernel.parameters != step.kernel.kernel.buffers:

@@ -1,0 +1,238 @@
+"""An extension's own functions, called as the compiler needs them and with what they give checked."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.array.core import Array
+from ferrule.array.size import public
+from ferrule.array.tracing import active
+from ferrule.dtypes import as_dtype
+from ferrule.errors import (
+    ArgumentError,
+    Error,
+    ErrorKind,
+    ExtensionError,
+    NumericalError,
+    RuleError,
+    UnsupportedError,
+    UnsupportedOperation,
+)
+from ferrule.extend import bridges
+from ferrule.extend.attributes import thaw
+from ferrule.graph import ArrayType, Data, Graph, Node, Rules, sources
+from ferrule.graph.construction import Construction, build
+from ferrule.graph.derivatives import distribute, is_inexact, select
+from ferrule.graph.extension import Attributes, Definition, Native
+from ferrule.graph.literal import Literal
+from ferrule.graph.node import Typed
+from ferrule.shapes import Dim, Expr, Guard
+from ferrule.transforms.custom import _data_of, _zeros_of
+from ferrule.transforms.derivatives import shaped_like
+from ferrule.transforms.staging import stage
+
+_RELATIONS = ("==", "!=", "<=", "<")
+
+
+class Implementation(Definition):
+    def __init__(self, family: str, name: str, inference: Callable[..., Any]) -> None:
+        self.family = family
+        self.name = name
+        #: By the name of the decorator that gave it.
+        self.code: dict[str, Callable[..., Any]] = {"inference": inference}
+
+    def error(self, what: str, kind: ErrorKind = ErrorKind.INTERNAL) -> ExtensionError:
+        return ExtensionError(
+            f"{self.name} of the family {self.family}: {what}",
+            family=self.family,
+            operation=self.name,
+            kind=kind,
+            fix="the extension's own code failed: check what it was given, or mend it",
+        )
+
+    @contextlib.contextmanager
+    def running(self, role: str, passes: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+        """What the extension's code raises becomes an `ExtensionError`, except for what `passes`."""
+        try:
+            yield
+        except Exception as cause:
+            if isinstance(cause, passes):
+                raise
+            kind = cause.kind if isinstance(cause, Error) else ErrorKind.INTERNAL
+            raise self.error(f"its {role} raised {_summary(cause)}", kind) from cause
+
+    def infer(self, rules: Rules, operands: Sequence[Typed], attributes: Attributes) -> Any:
+        """One type, or a tuple of them."""
+
+        def require(left: Dim, relation: Any, right: Dim, why: str, fix: str | None = None) -> None:
+            if relation not in _RELATIONS:
+                raise self.error(f"a relation is one of {_RELATIONS}, not {relation!r}")
+            fix = fix or "check the shapes of the operands"
+            rules.require(Guard(left, relation, right, why, fix, family=self.family))
+
+        def checked(kind: Any) -> ArrayType:
+            if not isinstance(kind, ArrayType) or not all(isinstance(n, int | Expr) for n in kind.shape):
+                raise self.error(f"its inference must give an ArrayType of sizes, not {kind!r:.60}")
+            return ArrayType(rules.sizes(tuple(kind.shape)), as_dtype(kind.dtype))
+
+        rules.instruction = self.name
+        with self.running("inference", passes=Error):
+            types = (ArrayType(x.shape, x.dtype) for x in operands)
+            found = self.code["inference"](require, *types, **thaw(attributes))
+            return tuple(map(checked, found)) if is_several(found) else checked(found)
+
+    def result_types(
+        self, rules: Rules, operands: Sequence[Typed], attributes: Attributes
+    ) -> list[ArrayType]:
+        return listed(self.infer(rules, operands, attributes))
+
+    def compute(
+        self, operands: Sequence[Data], types: Sequence[ArrayType], attributes: Attributes
+    ) -> list[Data]:
+        if "callback" not in self.code:
+            call = self._native([ArrayType(x.shape, as_dtype(x.dtype)) for x in operands], attributes)
+            status, results = bridges.call_native(call, operands, types)
+            if status:
+                raise self.error_for(status)
+            return results
+        with self.running("callback", passes=NumericalError):
+            given = self.code["callback"](*map(_read_only, operands), **thaw(attributes))
+            results = [np.asarray(data) for data in listed(given)]
+            actual = [ArrayType(data.shape, as_dtype(data.dtype)) for data in results]
+        if actual != list(types):
+            raise self.error(f"its callback gave {_shown(actual)}, but its inference {_shown(types)}")
+        return [data.astype(kind.dtype.numpy, copy=False) for data, kind in zip(results, types, strict=True)]
+
+    def native_call(self, node: Node) -> Native:
+        if "native" not in self.code and "callback" in self.code:
+            return bridges.as_native(self.compute, node)
+        return self._native([arg.type for arg in node.args], node.attrs["attributes"])
+
+    def _native(self, types: Sequence[ArrayType], attributes: Attributes) -> Native:
+        if "native" not in self.code:
+            raise UnsupportedError(
+                f"{self.name} of the family {self.family} has no implementation",
+                reason=UnsupportedOperation(self.name),
+                fix="give it a decomposition, a callback or a native function",
+            )
+        with self.running("native", passes=Error):
+            call = self.code["native"](*types, **thaw(attributes))
+            if not isinstance(call, Native) or not call.address:
+                raise self.error(f"its native must give a Native with a function, not {call!r:.60}")
+        return call
+
+    def error_for(self, status: int) -> Error:
+        if "native" not in self.code:
+            if not isinstance(raised := bridges.RAISED.pop(status), Error):
+                raise raised  # such as KeyboardInterrupt
+            return raised
+        with self.running("failure"):
+            error = self.code["failure"](status) if "failure" in self.code else None
+        return (
+            error if isinstance(error, Error) else self.error(f"its native function gave the status {status}")
+        )
+
+    def as_given(self, values: Sequence[Any], node: Node) -> Any:
+        """One value for each result, as the extension's rules take them."""
+        several = is_several(self.infer(Rules(self.name), node.args, node.attrs["attributes"]))
+        return tuple(values) if several else values[0]
+
+    def derivative(self, node: Node) -> Graph | None:
+        count, known = len(node.args), len(node.args) + len(node.results)
+
+        def rule(arrays: Sequence[Array], attributes: dict[str, Any]) -> list[Any]:
+            given = distribute(arrays[known:], map(is_inexact, node.args))
+            tangents = (_zeros_of(x.type) if t is None else t for t, x in zip(given, node.args, strict=True))
+            result = self.as_given(arrays[count:known], node)
+            found = self.code["jvp"](tuple(arrays[:count]), result, tuple(tangents), **attributes)
+            return select(conformed(found, node.results, "a tangent"), map(is_inexact, node.results))
+
+        types = [arg.type for arg in node.args]
+        return self._traced("jvp", node, rule, [*types, *node.results, *filter(is_inexact, types)])
+
+    def adjoint(self, node: Node, linear: Sequence[bool]) -> Graph | None:
+        types = [arg.type for arg in node.args]
+        others = select(types, (not flag for flag in linear))
+
+        def rule(arrays: Sequence[Array], attributes: dict[str, Any]) -> list[Any]:
+            known = iter(arrays)
+            operands = [
+                _with_public_sizes(x) if flag else next(known) for x, flag in zip(types, linear, strict=True)
+            ]
+            found = self.code["transpose"](self.as_given([*known], node), *operands, **attributes)
+            return select(conformed(found, types, "a cotangent"), linear)
+
+        return self._traced("transpose", node, rule, [*others, *node.results])
+
+    def mapped(self, node: Node, batched: Sequence[bool], size: Dim) -> Graph | None:
+        def stacked(kind: Typed) -> ArrayType:
+            return ArrayType((size, *kind.shape), kind.dtype)
+
+        def rule(arrays: Sequence[Array], attributes: dict[str, Any]) -> list[Any]:
+            found = self.code["batching"](tuple(batched), *arrays, **attributes)
+            if found is NotImplemented:
+                return []
+            return conformed(found, [*map(stacked, node.results)], "a result")
+
+        types = [stacked(arg) if flag else arg.type for arg, flag in zip(node.args, batched, strict=True)]
+        graph = self._traced("batching", node, rule, types)
+        return graph if graph and graph.outputs else None
+
+    def _traced(
+        self, role: str, node: Node, rule: Callable[..., list[Any]], types: Sequence[ArrayType]
+    ) -> Graph | None:
+        if role not in self.code:
+            return None
+        try:
+            staged = stage(lambda *arrays: rule(arrays, thaw(node.attrs["attributes"], traced=True)), types)
+            constants = [sources.constant(value=Literal(_data_of(array))) for array in staged.captured]
+        except Exception as cause:
+            raise RuleError(
+                f"the {role} rule of {self.name} failed: {_summary(cause)}", fix="see the cause above"
+            ) from cause
+
+        def closed(work: Construction, inputs: list[Node]) -> list[Node]:
+            outputs = work.inline(staged.graph, [*inputs, *(x.with_args(()) for x in constants)])
+            for effect in work.effects:  # a fault should name the line that built the operation
+                effect.site = node.site
+            return outputs
+
+        return build(types, closed)
+
+
+def is_several(found: Any) -> bool:
+    return isinstance(found, tuple | list) and not isinstance(found, ArrayType)
+
+
+def listed(found: Any) -> list[Any]:
+    return list(found) if is_several(found) else [found]
+
+
+def conformed(found: Any, types: Sequence[ArrayType], what: str) -> list[Array]:
+    """What code on arrays gave, held to the types that it must have. None stands for zeros."""
+    if len(values := listed(found)) != len(types):
+        raise ArgumentError(f"it gave {len(values)} arrays, not {len(types)}", fix=f"give {_shown(types)}")
+    pairs = zip(values, types, strict=True)
+    return [_zeros_of(kind) if x is None else shaped_like(x, *kind, what) for x, kind in pairs]
+
+
+def _with_public_sizes(kind: ArrayType) -> ArrayType:
+    return ArrayType(tuple(public(size, active.get()) for size in kind.shape), kind.dtype)
+
+
+def _read_only(data: Data) -> Data:
+    view = data.view()
+    view.flags.writeable = False
+    return view
+
+
+def _summary(cause: Exception) -> str:
+    return cause.message if isinstance(cause, Error) else repr(cause)
+
+
+def _shown(types: Sequence[ArrayType]) -> str:
+    return ", ".join(map(str, types))
