@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -235,6 +236,7 @@ def unflatten(offset: Dim, shape: Shape) -> Index:
     return (offset, *reversed(index)) if shape else ()
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _regroup(index: Index, shape: Shape, other: Shape) -> Index:
     """The index into `other` at the same row-major position, dividing only where axes really merge."""
     if 0 in shape or 0 in other:

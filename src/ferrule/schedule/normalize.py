@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from ferrule.schedule.access import Scope, extent
 from ferrule.schedule.complex_math import Complex, multiply
-from ferrule.schedule.terms import Address, Fold, Nest, Term, loop_variables
+from ferrule.schedule.terms import Address, Fold, Nest, Output, Term, loop_variables
 from ferrule.shapes import Dim, Symbol, divisions, exact_quotient, recombine, substitute, terms
 
 _MAX_SPLITS = 8
@@ -106,6 +106,23 @@ def _replace(nest: Nest, old: Scope, new: Scope, values: Mapping[Symbol, Dim]) -
 
     loops, _ = rebind(nest.loops, tuple(map(extent, nest.loops)))
     return nest.transform(change, lambda output: move(output.offset), loops)
+
+
+def unroll_innermost(nest: Nest) -> Nest:
+    """Write out the innermost loop, of known extent. Its reductions become neighbours that share a loop."""
+    *outer, loop = nest.loops
+    assert isinstance(loop.extent, int)
+    copies = [_replace(nest, (loop,), (), {loop: i}).outputs for i in range(loop.extent)]
+    outputs: list[Output] = []
+    for original, *unrolled in zip(nest.outputs, *copies, strict=True):
+        if stride(original.offset, loop) == len(original.values):
+            values = tuple(value for output in unrolled for value in output.values)
+            outputs.append(Output(original.buffer, unrolled[0].offset, values))
+        else:
+            outputs += unrolled if loop in original.loops else unrolled[:1]
+    return Nest(tuple(outer), tuple(outputs), nest.buffers).transform(
+        lambda term: term, lambda o: o.offset, tuple(outer)
+    )
 
 
 def single_loop_reductions(nest: Nest) -> Nest:

@@ -40,7 +40,7 @@ def find_product(nest: Nest) -> Product | None:
     if column in left.loops:
         left, right = right, left
     rows = [loop for loop in outer if loop in left.loops and loop not in right.loops]
-    if not rows or column in left.loops:
+    if not rows or column in left.loops or stride(left.data.offset, result.data.loops[0]) is None:
         return None
     row = max(reversed(rows), key=lambda loop: estimate(extent(loop)))
     return Product(

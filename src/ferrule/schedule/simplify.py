@@ -176,6 +176,11 @@ def _compute_before_broadcast(graph: _Rebuilder, node: Node) -> Node | None:
     )
 
 
+def _whole_update(graph: _Rebuilder, node: Node) -> Node | None:
+    whole = node.primitive is views.update_slice and node.shape == node.args[1].shape
+    return node.args[1] if whole and {*node.attrs["steps"]} <= {1} else None
+
+
 def _scale_to_multiply(graph: _Rebuilder, node: Node) -> Node | None:
     """Nothing needs guarding against if the slope is finite, or the tangent isn't 0."""
     if node.primitive is not elementwise.scale:
@@ -211,6 +216,7 @@ _RULES: tuple[Callable[[_Rebuilder, Node], Node | None], ...] = (
     _drop_identity,
     _empty_to_constant,
     _merge_views,
+    _whole_update,
     _scale_to_multiply,
     _compute_before_broadcast,
     _fold,

@@ -128,7 +128,12 @@ class Nest:
 
     def key(self) -> tuple[Any, ...]:
         """Equal for nests that need the same kernel."""
-        numbers = {term: i for i, term in enumerate(self.terms())}
+        numbers: dict[Term, int] = {}
+        pending = [value for output in self.outputs for value in output.values]
+        while pending:  # numbered from the outputs, since the order of their making differs between layers
+            if (term := pending.pop()) not in numbers:
+                numbers[term] = len(numbers)
+                pending += term.args
         terms = tuple((t.op, t.dtype, t.data, *map(numbers.get, t.args)) for t in numbers)
         outputs = tuple((o.buffer, o.offset, *map(numbers.get, o.values)) for o in self.outputs)
         return self.loops, self.buffers, terms, outputs

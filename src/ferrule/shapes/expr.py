@@ -6,6 +6,7 @@ hashing never simplify. Build quotients and extremes with `ferrule.shapes.simpli
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
@@ -36,26 +37,19 @@ class Expr:
         return str(self)
 
     def __add__(self, other: Dim) -> Dim:
-        return total((self, other))
+        return self if other == 0 else _add(self, other)
 
     def __sub__(self, other: Dim) -> Dim:
-        return total((self, -other))
+        return self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
-        return total((other, -self))
+        return -self + other
 
     def __neg__(self) -> Dim:
         return self * -1
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return self if other == 1 else from_terms({m: c * other for m, c in terms(self).items()})
-        result: dict[Monomial, int] = {}
-        for left, a in terms(self).items():
-            for right, b in terms(other).items():
-                monomial = tuple(sorted(left + right, key=_key))
-                result[monomial] = result.get(monomial, 0) + a * b
-        return from_terms(result)
+        return self if other == 1 else _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -123,6 +117,21 @@ class Polynomial(Expr):
             factors = [str(abs(c))] * (abs(c) != 1 or not monomial) + [str(atom) for atom in monomial]
             text += (" - " if c < 0 else " + ") + "*".join(factors)
         return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _add(a: Dim, b: Dim) -> Dim:
+    return total((a, b))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _multiply(a: Dim, b: Dim) -> Dim:
+    result: dict[Monomial, int] = {}
+    for left, x in terms(a).items():
+        for right, y in terms(b).items():
+            monomial = tuple(sorted(left + right, key=_key))
+            result[monomial] = result.get(monomial, 0) + x * y
+    return from_terms(result)
 
 
 def _key(expr: Expr) -> str:

@@ -24,11 +24,26 @@ _LOOP_ENTRY = 4
 def choose_lanes(nest: Nest, tree: Sequence[Item], machine: Machine) -> tuple[int, set[Loop]]:
     """The size of the workgroup, and the loops that it spreads over."""
     terms = nest.terms()
-    native = min(machine.lanes(dtype) for dtype in (float32, *(term.dtype for term in terms)))
+    native = _native_lanes(terms, machine)
     width = native * (1 if sum(map(term_cost, terms)) > _LONG_BODY else 2)
     _, chosen = _Chooser(native).best(tree)
     longest = max((estimate(extent(loop.var)) for loop in chosen), default=1)
     return min(width, 1 << max(longest - 1, 0).bit_length()), chosen
+
+
+def _native_lanes(terms: Sequence[Term], machine: Machine) -> int:
+    return min(machine.lanes(dtype) for dtype in (float32, *(term.dtype for term in terms)))
+
+
+def has_short_rows(nest: Nest, machine: Machine) -> bool:
+    """Whether the innermost loop can't fill a register, and is better written out so that another can."""
+    if len(nest.loops) < 2 or not isinstance(length := nest.loops[-1].extent, int):
+        return False
+    terms, last = nest.terms(), nest.loops[-1]
+    rebound = any(term.op == "reduce" and last in term.data.loops for term in terms)
+    return (
+        length < min(_native_lanes(terms, machine), 5) and length * len(terms) <= _LONG_BODY and not rebound
+    )
 
 
 class _Chooser:

@@ -12,12 +12,12 @@ from ferrule.ir import nodes as ir
 from ferrule.ir.builder import Value, Variable
 from ferrule.schedule.access import extent
 from ferrule.schedule.complex_math import Complex, multiply
-from ferrule.schedule.cpu.lanes import choose_lanes
+from ferrule.schedule.cpu.lanes import choose_lanes, has_short_rows
 from ferrule.schedule.cpu.machine import Machine
 from ferrule.schedule.cpu.panels import Panels, Span
 from ferrule.schedule.cpu.tiles import choose_tiles, find_transposed, work
 from ferrule.schedule.looptree import Item, Loop, Recall, build_tree
-from ferrule.schedule.normalize import single_loop_reductions, stride
+from ferrule.schedule.normalize import single_loop_reductions, stride, unroll_innermost
 from ferrule.schedule.plan import Launch
 from ferrule.schedule.terms import Nest, Output, Term
 from ferrule.schedule.writer import KernelWriter
@@ -38,7 +38,10 @@ _SUM_BLOCK = 128
 
 
 def lower_loops(nest: Nest, machine: Machine) -> Launch:
-    nest, transposed, side = find_transposed(single_loop_reductions(nest))
+    nest = single_loop_reductions(nest)
+    nest, transposed, side = find_transposed(
+        unroll_innermost(nest) if has_short_rows(nest, machine) else nest
+    )
     tree = build_tree(nest)
     if transposed:
         lanes = min(machine.lanes(load.dtype) for load in transposed)

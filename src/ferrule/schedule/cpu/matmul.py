@@ -1,28 +1,36 @@
 """The CPU schedule for a real matrix product and whatever elementwise work follows it.
 
 A workgroup owns one tile of the result. For each stretch of the summed axis it packs the right operand
-into panels, and multiplies each panel by a few rows of the left operand at a time, in registers. The
-left operand is read in place. The finished tile then passes through the epilogue on its way to memory.
+one panel at a time, and multiplies the panel by a few rows of the left operand at a time, in registers. The
+left operand is read in place if its rows are contiguous. The finished tile then passes through the epilogue on its way to memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
+from ferrule.ir import nodes as ir
 from ferrule.ir.builder import Value
 from ferrule.schedule.access import extent
 from ferrule.schedule.cpu.machine import Machine
 from ferrule.schedule.cpu.panels import Panels, Span
+from ferrule.schedule.normalize import stride
 from ferrule.schedule.plan import Launch
 from ferrule.schedule.product import Product
 from ferrule.schedule.terms import Nest, dependencies
-from ferrule.schedule.writer import KernelWriter
-from ferrule.shapes import Dim, ceildiv, minimum, product
+from ferrule.schedule.writer import KernelWriter, unsigned
+from ferrule.shapes import Dim, ceildiv, estimate, floordiv, maximum, minimum, product
 
 #: One panel stays in the first-level cache while the rows pass it.
 _PANEL_BYTES = 24 << 10
 _TILE_ROWS = 192
 _TILE_PANELS = 4
+_FEW_TILES = 8
+#: The next panel is prefetched during this many blocks of rows: few enough for a short product to have them
+#: all, and so many that memory keeps up.
+_PREFETCH_BLOCKS = 4
+_LINE_BYTES = 64
 
 
 def lower_matmul(nest: Nest, matmul: Product, machine: Machine) -> Launch:
@@ -44,60 +52,127 @@ class _Kernel:
         self.height = _at_most(_TILE_ROWS, rows, self.rows_at_once)
         self.width = _at_most(_TILE_PANELS * self.lanes, columns, self.lanes)
         self.stretch = _at_most(_PANEL_BYTES // (self.lanes * dtype.itemsize), depth, 16)
-        self.panels = Panels(self.writer, self.writer.shared(dtype, self.width * self.stretch), self.stretch)
+        self.panels = Panels(self.writer, self.writer.shared(dtype, self.lanes * self.stretch), self.stretch)
         self.tile = self.writer.shared(dtype, self.height * self.width)
+        self.packed_left = None
+        if stride(matmul.left.data.offset, matmul.depth) != 1 and estimate(columns) > self.lanes:
+            count = _at_most(_TILE_ROWS, rows, self.lanes) + self.lanes
+            self.packed_left = Panels(
+                self.writer, self.writer.shared(dtype, count * self.stretch), self.stretch
+            )
 
     def write(self) -> Launch:
         matmul, writer = self.matmul, self.writer
         rows, columns, depth = matmul.sizes
-        counts = [*map(extent, matmul.batch), ceildiv(rows, self.height), ceildiv(columns, self.width)]
+        others = [*map(extent, matmul.batch), ceildiv(columns, self.width)]
+        height = self.even_height(rows, product(others))
+        counts = [*others[:-1], ceildiv(rows, height), others[-1]]
         *batch, down, across = writer.group_coordinates(counts)
-        row, column = down * self.height, across * self.width
-        tile_rows = Span(matmul.row, row, (writer.dim(rows) - row).min(self.height))
+        row, column = down * writer.dim(height), across * self.width
+        tile_rows = Span(matmul.row, row, (writer.dim(rows) - row).min(writer.dim(height)))
         tile_columns = Span(matmul.column, column, (writer.dim(columns) - column).min(self.width))
         with writer.bound(dict(zip(matmul.batch, batch, strict=True))):
             # One pass even with nothing to add, so that the tile is written.
             with self.builder.loop(0, writer.dim(depth).max(1), self.stretch) as start:
                 stretch = Span(matmul.depth, start, (writer.dim(depth) - start).min(self.stretch))
-                self.pack(stretch, tile_columns)
-                self.multiply(tile_rows, tile_columns, stretch)
+                if self.packed_left:  # every lane reads what one lane packs
+                    self.builder.add(ir.Barrier())
+                    self.packed_left.fill(matmul.left, stretch, tile_rows)
+                    self.builder.add(ir.Barrier())
+                with self.builder.loop(0, tile_columns.length, self.lanes) as panel:
+                    self.pack(stretch, tile_columns, panel)
+                    self.multiply(tile_rows, panel, stretch, self.following(stretch, tile_columns, panel))
             self.epilogue(tile_rows, tile_columns)
         size = product(map(extent, self.nest.loops))
         return writer.finish("matmul", product(counts), size * (depth + len(self.nest.terms())))
 
-    def pack(self, stretch: Span, columns: Span) -> None:
-        builder, total = self.builder, self.matmul.sizes[1]
-        if not isinstance(total, int) or total % self.lanes:
-            last = columns.length & -self.lanes
-            with builder.when(last < columns.length), builder.loop(0, stretch.length) as row:
-                position = self.panels.at(row, last + self.writer.lane)
-                builder.store(self.panels.buffer, position, [builder.constant(0, self.dtype)])
-        self.panels.fill(self.matmul.right, stretch, columns)
+    def even_height(self, rows: Dim, other_tiles: Dim) -> Dim:
+        """Tiles of one height, and lower ones if there would be too few to share among threads."""
+        wanted = minimum(ceildiv(_FEW_TILES, maximum(other_tiles, 1)), floordiv(rows, 8 * self.rows_at_once))
+        count = maximum(ceildiv(rows, self.height), wanted, 1)
+        return self.rows_at_once * maximum(ceildiv(rows, count * self.rows_at_once), 1)
 
-    def multiply(self, rows: Span, columns: Span, stretch: Span) -> None:
+    def pack(self, stretch: Span, columns: Span, panel: Value) -> None:
+        builder, total = self.builder, self.matmul.sizes[1]
+        length = builder.constant(self.lanes)
+        if not isinstance(total, int) or total % self.lanes:
+            length = (columns.length - panel).min(self.lanes)
+            with builder.when(length < self.lanes), builder.loop(0, stretch.length) as row:
+                builder.store(
+                    self.panels.buffer,
+                    self.panels.at(row, self.writer.lane),
+                    [builder.constant(0, self.dtype)],
+                )
+        self.panels.fill(self.matmul.right, stretch, Span(columns.var, columns.start + panel, length))
+
+    def following(self, stretch: Span, columns: Span, panel: Value) -> Value:
+        """Where in the right operand the next panel starts: further right, further down, or in the next tile."""
+        last = panel + self.lanes >= columns.length
+        down = last & (stretch.start + self.stretch < self.writer.dim(self.matmul.sizes[2]))
+        depth = down.select(stretch.start + self.stretch, last.select(0, stretch.start))
+        column = columns.start + down.select(0, panel + self.lanes)
+        with self.writer.bound({stretch.var: depth, columns.var: column}):
+            return self.writer.position(self.matmul.right)
+
+    def multiply(self, rows: Span, panel: Value, stretch: Span, following: Value) -> None:
         builder, many = self.builder, self.rows_at_once
         # The last few rows take a block half as high, if that is enough.
         few = many // 2
-        with builder.loop(0, columns.length, self.lanes) as panel:
-            column = panel + self.writer.lane
-            with builder.loop(0, rows.length, many) as row:
-                with builder.when(rows.length - row > few):
-                    self.block(rows, row, many, column, stretch)
-                with builder.otherwise():
-                    self.block(rows, row, few, column, stretch)
+        left_over = rows.var.extent % many if isinstance(rows.var.extent, int) else few
+        with builder.loop(0, rows.length, many) as row:
+            if not 0 < left_over <= few:
+                return self.block(rows, row, many, panel, stretch, following)
+            with builder.when(rows.length - row > few):
+                self.block(rows, row, many, panel, stretch, following)
+            with builder.otherwise():
+                self.block(rows, row, few, panel, stretch, following)
 
-    def block(self, rows: Span, row: Value, count: int, column: Value, stretch: Span) -> None:
-        """Add `count` rows times one panel to the tile. Rows past the end repeat the last one."""
-        builder, writer, left = self.builder, self.writer, self.matmul.left
+    def block(
+        self, rows: Span, row: Value, count: int, panel: Value, stretch: Span, following: Value
+    ) -> None:
+        """Add `count` rows times the panel to the tile. Rows past the end repeat the last one."""
+        builder, writer = self.builder, self.writer
         sums = [builder.variable(builder.constant(0, self.dtype)) for _ in range(count)]
-        sources = [rows.start + (row + r).min(rows.length - 1) for r in range(count)]
-        with builder.loop(0, stretch.length) as step:
-            right = builder.load(self.panels.buffer, self.panels.at(step, column))
-            for total, source in zip(sums, sources, strict=True):
-                with writer.bound({rows.var: source, stretch.var: stretch.start + step}):
-                    factor = writer.compute(left)
+        starts = [self.row_start(rows, (row + r).min(rows.length - 1), stretch) for r in range(count)]
+        left = self.matmul.left.data
+        buffer, apart = (
+            (self.packed_left.buffer, self.lanes)
+            if self.packed_left
+            else (writer.buffers[left.buffer], stride(left.offset, stretch.var) or 0)
+        )
+        with self.steps(row, stretch, following) as step:
+            right = builder.load(self.panels.buffer, step * self.lanes + writer.lane)
+            along = step * writer.dim(apart)
+            for total, start in zip(sums, starts, strict=True):
+                factor = builder.load(buffer, start + along)
                 total.assign(factor.fma(right, total) if self.dtype.kind == "f" else factor * right + total)
-        self.add_to_tile(row * self.width + column, sums, stretch.start > 0)
+        self.add_to_tile(row * self.width + panel + writer.lane, sums, stretch.start > 0)
+
+    def row_start(self, rows: Span, row: Value, stretch: Span) -> Value:
+        """Where the stretch of one of the tile's rows begins in the left operand, or in its packed copy."""
+        if self.packed_left:
+            return (row & -self.lanes) * self.stretch + (row & self.lanes - 1)
+        with self.writer.bound({rows.var: rows.start + row, stretch.var: stretch.start}):
+            return self.writer.position(self.matmul.left)
+
+    @contextlib.contextmanager
+    def steps(self, row: Value, stretch: Span, following: Value) -> Iterator[Value]:
+        """The loop along the stretch. Packing would otherwise wait for memory while nothing is multiplied,
+        so the first blocks each prefetch a share of the next panel, a few lines between every few steps."""
+        builder, writer, right = self.builder, self.writer, self.matmul.right
+        line, buffer = _LINE_BYTES // self.dtype.itemsize, writer.buffers[right.data.buffer]
+        down, across = (stride(right.data.offset, var) or 0 for var in (stretch.var, self.matmul.column))
+        apart, lines = (writer.dim(across), self.lanes) if down == 1 else (writer.dim(down), line)
+        share = max(lines // _PREFETCH_BLOCKS, 1)
+        first = following + unsigned("floor_divide", row, row.lift(self.rows_at_once)) * share * apart
+        early = row < _PREFETCH_BLOCKS * self.rows_at_once
+        between = early.select(builder.constant(line), self.stretch)
+        with builder.loop(0, stretch.length, between) as start:
+            with builder.when(early):
+                for k in range(share):
+                    builder.add(ir.Prefetch(buffer.name, (first + start * writer.dim(down) + apart * k).expr))
+            with builder.loop(start, stretch.length.min(start + between)) as step:
+                yield step
 
     def add_to_tile(self, first: Value, sums: Sequence[Value], started: Value) -> None:
         builder = self.builder

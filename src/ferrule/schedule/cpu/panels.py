@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ferrule.ir import nodes as ir
 from ferrule.ir.builder import Value
+from ferrule.schedule.access import extent
 from ferrule.schedule.normalize import stride
 from ferrule.schedule.terms import Term
 from ferrule.schedule.writer import KernelWriter
-from ferrule.shapes import Symbol
+from ferrule.shapes import Symbol, exact_quotient
 
 #: What one lane reads at a time when its own row is contiguous: the width that transposes cheaply.
 _RUN_BYTES = 16
@@ -45,18 +48,21 @@ class Panels:
         if stride(load.data.offset, rows.var) == 1:
             run = _RUN_BYTES // load.dtype.itemsize
             whole = rows.length & -run
-            with builder.loop(writer.lane, columns.length, writer.lanes) as column:
+            with self._columns(columns) as column:
                 with builder.loop(0, whole, run) as row:
                     self._copy(load, rows, row, columns, column, run)
                 if not (isinstance(rows.var.extent, int) and rows.var.extent % run == 0):
                     with builder.loop(whole, rows.length) as row:
                         self._copy(load, rows, row, columns, column, 1)
         else:
-            with (
-                builder.loop(0, rows.length) as row,
-                builder.loop(writer.lane, columns.length, writer.lanes) as column,
-            ):
+            with builder.loop(0, rows.length) as row, self._columns(columns) as column:
                 self._copy(load, rows, row, columns, column, 1)
+
+    @contextlib.contextmanager
+    def _columns(self, columns: Span) -> Iterator[Value]:
+        writer, whole = self.writer, exact_quotient(extent(columns.var), self.writer.lanes) is not None
+        with writer.builder.loop(0 if whole else writer.lane, columns.length, writer.lanes) as step:
+            yield step + writer.lane if whole else step
 
     def _copy(self, load: Term, rows: Span, row: Value, columns: Span, column: Value, run: int) -> None:
         writer = self.writer
