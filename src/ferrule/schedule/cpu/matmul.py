@@ -2,7 +2,8 @@
 
 A workgroup owns one tile of the result. For each stretch of the summed axis it packs the right operand
 one panel at a time, and multiplies the panel by a few rows of the left operand at a time, in registers. The
-left operand is read in place if its rows are contiguous. The finished tile then passes through the epilogue on its way to memory.
+left operand is read in place if its rows are contiguous. The finished tile then passes through the epilogue
+on its way to memory.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ class Panels:
         return (column - lane) * self.height + lane + row * self.writer.lanes
 
     def fill(self, load: Term, rows: Span, columns: Span) -> None:
-        writer, builder = self.writer, self.writer.builder
+        builder = self.writer.builder
         if stride(load.data.offset, rows.var) == 1:
             run = _RUN_BYTES // load.dtype.itemsize
             whole = rows.length & -run
