@@ -126,6 +126,10 @@ from ferrule.array.reductions import (
     sum,
     var,
 )
+from ferrule.array.repetition import repeat
+from ferrule.array.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from ferrule.array.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from ferrule.array.sorting import argsort, searchsorted, sort
 
 # NumPy's names for functions that the standard calls something else.
 absolute = abs
@@ -162,6 +166,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "array",
     "asarray",
     "asin",
@@ -190,6 +195,10 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "diag",
     "diff",
     "divide",
@@ -218,6 +227,7 @@ __all__ = [
     "isclose",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
@@ -261,15 +271,18 @@ __all__ = [
     "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "result_type",
     "roll",
     "round",
     "scatter_add",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -289,6 +302,10 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

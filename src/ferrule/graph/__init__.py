@@ -1,6 +1,17 @@
 """The immutable graph. Each primitive is defined once, with its shape rule and its NumPy reference."""
 
-from ferrule.graph import calls, computed, control, elementwise, indexing, reductions, sources, views
+from ferrule.graph import (
+    calls,
+    computed,
+    control,
+    elementwise,
+    indexing,
+    ordering,
+    reductions,
+    scans,
+    sources,
+    views,
+)
 from ferrule.graph.graph import Graph
 from ferrule.graph.node import PRIMITIVES, ArrayType, Data, Node, Primitive, Rules, reachable, shown
 
@@ -17,8 +28,10 @@ __all__ = [
     "control",
     "elementwise",
     "indexing",
+    "ordering",
     "reachable",
     "reductions",
+    "scans",
     "shown",
     "sources",
     "views",

@@ -74,7 +74,7 @@ class Elementwise(Primitive):
         adjoints = [
             adjoint if wanted else None for adjoint, wanted in zip(self.adjoints, linear, strict=False)
         ]
-        if sum(map(bool, adjoints)) < sum(linear) or (self in (multiply, scale) and all(linear)):
+        if sum(map(bool, adjoints)) < sum(linear) or (self in (multiply, scale, cross_term) and all(linear)):
             return super().transpose(node, cotangent, linear)
         return [adjoint(cotangent, *node.args) if adjoint else None for adjoint in adjoints]
 
@@ -95,7 +95,18 @@ class Scale(Elementwise):
 
     def jvp(self, node: Node, *tangents: Tangent) -> Tangent:
         (t, slope), (dt, dslope) = node.args, tangents
-        return total([dt and scale(dt, slope), dslope and choose(t.eq(0), 0, scale(dslope, t))])
+        return total([dt and scale(dt, slope), dslope and cross_term(dslope, t)])
+
+
+class CrossTerm(Elementwise):
+    """The product of two tangents, which is 0 wherever either is.
+
+    A `where` around `scale` would give the same values, but its derivative would be lost at those zeros.
+    """
+
+    def jvp(self, node: Node, *tangents: Tangent) -> Tangent:
+        (a, b), (da, db) = node.args, tangents
+        return total([da and self(da, b), db and self(db, a)])
 
 
 class Where(Elementwise):
@@ -382,4 +393,12 @@ scale: Elementwise = Scale(
     "fc",
     cost=3,
     adjoints=[lambda g, t, slope: scale(g, conj(slope)), None],
+)
+cross_term: Elementwise = CrossTerm(
+    "cross_term",
+    lambda a, b: np.where((a == 0) | (b == 0), 0, _multiply(a, b)),
+    2,
+    "fc",
+    cost=4,
+    adjoints=[lambda g, a, b: cross_term(g, conj(b)), None],
 )

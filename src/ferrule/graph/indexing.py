@@ -14,7 +14,7 @@ from ferrule.graph.elementwise import choose
 from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, full, shown
 from ferrule.graph.opaque import Opaque
 from ferrule.graph.sources import iota
-from ferrule.shapes import Dim, total
+from ferrule.shapes import Dim, Shape, total
 from ferrule.shapes.guards import out_of_range
 
 
@@ -77,25 +77,27 @@ class CheckIndex(Check):
         return out_of_range(first % (1 << 64) if node.args[0].dtype.kind == "u" else first, second)
 
 
-class CheckExponent(Check):
-    """Exponents for an integer power."""
+class CheckSign(Check):
+    """Integers that mustn't be negative."""
+
+    def __init__(self, name: str, complaint: str, fix: str) -> None:
+        super().__init__(name)
+        self.complaint = complaint
+        self.fix = fix
 
     def infer(self, rules: Rules, x: Typed) -> ArrayType:
         return ArrayType(x.shape, x.dtype)
 
     def reference(self, x: Data) -> Data:
         if (x < 0).any():
-            raise _negative_power(int(x.min()))
+            raise self._error(int(x[x < 0][0]))
         return x
 
     def failure(self, node: Node, first: int, second: int) -> Error:
-        return _negative_power(first)
+        return self._error(first)
 
-
-def _negative_power(value: int) -> Error:
-    return ArgumentError(
-        f"an integer can't be raised to the negative power {value}", fix="make the base a float"
-    )
+    def _error(self, value: int) -> Error:
+        return ArgumentError(self.complaint.format(value), fix=self.fix)
 
 
 class Gather(Primitive):
@@ -115,7 +117,7 @@ class Gather(Primitive):
         return [scatter(x.like(0), cotangent, *indices, mode="add")]
 
     def batch(self, size: Dim, x: Node, *indices: Node) -> Node:
-        return self(x, _batch_index(indices[0]), *indices)
+        return self(x, positions_along(0, indices[0].shape), *indices)
 
 
 class Scatter(Primitive):
@@ -156,7 +158,7 @@ class Scatter(Primitive):
         return [cleared, choose(views.broadcast(kept, shape=taken.shape), taken, 0)]
 
     def batch(self, size: Dim, x: Node, values: Node, *indices: Node, mode: str) -> Node:
-        return self(x, values, _batch_index(indices[0]), *indices, mode=mode)
+        return self(x, values, positions_along(0, indices[0].shape), *indices, mode=mode)
 
 
 class TruePositions(Opaque):
@@ -173,15 +175,22 @@ class TruePositions(Opaque):
         ]
 
 
-def _batch_index(index: Node) -> Node:
-    """For each element of a batched index, its position in the batch."""
-    column = views.reshape(iota(size=index.shape[0]), shape=(index.shape[0], *[1] * (len(index.shape) - 1)))
-    return views.broadcast(column, shape=index.shape)
+def positions_along(axis: int, shape: Shape) -> Node:
+    """For each element of an array of `shape`, its position along `axis`."""
+    column = views.reshape(iota(size=shape[axis]), shape=(shape[axis], *[1] * (len(shape) - axis - 1)))
+    return views.broadcast(column, shape=shape)
 
 
 concat = Concat("concat")
 check_index = CheckIndex("check_index")
-check_exponent = CheckExponent("check_exponent")
+check_exponent = CheckSign(
+    "check_exponent", "an integer can't be raised to the negative power {}", "make the base a float"
+)
+check_count = CheckSign(
+    "check_count",
+    "an element can't be repeated {} times",
+    "use counts of 0 or more, with a sum that fits in int64",
+)
 gather = Gather("gather")
 scatter = Scatter("scatter")
 true_positions = TruePositions("true_positions")

@@ -13,7 +13,8 @@ from ferrule.dtypes.promotion import integer_range
 from ferrule.graph import elementwise, views
 from ferrule.graph.elementwise import choose, conj, total
 from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, shown
-from ferrule.shapes import Dim, Guard
+from ferrule.graph.scans import product_of_others
+from ferrule.shapes import Dim, Guard, product
 
 #: Below this many terms, adding in order is as accurate as NumPy's pairwise blocks.
 _SHORT_SUM = 128
@@ -84,6 +85,16 @@ class Sum(Reduction):
         return np.asarray(rows.reshape(*rows.shape[: -len(axes)], count).sum(axis=-1))
 
 
+class Product(Reduction):
+    def jvp(self, node: Node, *tangents: Any) -> Tangent:
+        """Each slope is the product of the other elements, found without division so that it is exact at zeros."""
+        [x], axes = node.args, node.attrs["axes"]
+        order = (*(axis for axis in range(len(x.shape)) if axis not in axes), *axes)
+        shape = (*node.shape, product(x.shape[axis] for axis in axes))
+        rows, changes = (views.reshape(views.permute(y, axes=order), shape=shape) for y in (x, tangents[0]))
+        return sum_(elementwise.scale(changes, product_of_others(rows)), axes=(len(node.shape),))
+
+
 class Matmul(Primitive):
     """`(..., m, k) @ (..., k, n)`, with the same leading axes on both sides."""
 
@@ -123,7 +134,7 @@ def _adjoint(x: Node) -> Node:
 
 
 sum_ = Sum("sum", elementwise.add, np.add)
-prod = Reduction("prod", elementwise.multiply, np.multiply)
+prod = Product("prod", elementwise.multiply, np.multiply)
 max_ = Extreme("max", elementwise.maximum, np.maximum)
 min_ = Extreme("min", elementwise.minimum, np.minimum)
 any_ = Reduction("any", elementwise.or_, np.logical_or)

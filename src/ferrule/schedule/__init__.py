@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule.graph import Data, Graph
-from ferrule.schedule import compact, control, foreign, scatter  # noqa: F401 (they register their lowerings)
+from ferrule.schedule import compact, control, foreign, scans, scatter, searching, sorting  # noqa: F401 (they register their lowerings)
 from ferrule.schedule.boundary import lift_constants, number_checks, separate_outputs
 from ferrule.schedule.memory import allocate
 from ferrule.schedule.plan import Plan, Work

@@ -98,9 +98,12 @@ def _elementwise(name: str, operands: Sequence[Parts]) -> Parts:
     if name == "where":
         [condition], then, otherwise = operands
         return tuple(condition.select(a, b) for a, b in zip(then, otherwise, strict=True))
-    if name == "scale":
+    if name in ("scale", "cross_term"):
         [is_zero] = _elementwise("equal", [operands[0], tuple(part.lift(0) for part in operands[0])])
-        return tuple(is_zero.select(0, part) for part in _elementwise("multiply", operands))
+        product = (
+            _elementwise("multiply", operands) if name == "scale" else _elementwise("scale", operands[::-1])
+        )
+        return tuple(is_zero.select(0, part) for part in product)
     if name == "complex":
         return operands[0] + operands[1]
     if len(operands[0]) == 2:
@@ -156,6 +159,7 @@ _OTHERS: dict[str, Callable[..., Parts]] = {
     sources.size_value.name: lambda node, index: (index_term(node.attrs["size"]),),
     elementwise.cast.name: _cast,
     indexing.check_index.name: _check_index,
+    indexing.check_count.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
     indexing.check_exponent.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
 }
 
