@@ -75,6 +75,8 @@ def read_weights(folder: Path, device: str) -> Weights:
     weights = Weights()
     for name, array in fr.load(folder).items():
         layer, _, parameter = name.removeprefix("bert.").rpartition(".")
+        if array.dtype is fr.float16:  # the model would round after every operation
+            array = array.astype(fr.float32)
         weights[f"{layer}.{RENAMED.get(parameter, parameter)}"] = array.to_device(device)
     return weights
 

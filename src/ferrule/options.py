@@ -21,6 +21,8 @@ class Options:
     pool_limit: int
     #: An LLVM processor name to compile for in place of the host's, such as `x86-64-v2`.
     cpu: str | None
+    #: How eager calls on the CPU run: "reference", in NumPy, or "compiled".
+    eager: str = "reference"
 
     @classmethod
     def from_environment(cls) -> Options:
@@ -32,6 +34,7 @@ class Options:
             cache_limit=_whole_number("FERRULE_CACHE_MB", 256) << 20,
             pool_limit=_whole_number("FERRULE_POOL_MB", 512) << 20,
             cpu=os.environ.get("FERRULE_CPU") or None,
+            eager=_choice("FERRULE_EAGER", ("reference", "compiled")),
         )
 
 
@@ -48,3 +51,11 @@ def _whole_number(name: str, default: int) -> int:
     if text and not text.isdecimal():
         raise ArgumentError(f"{name} is {text!r}", fix=f"set {name} to a whole number, or unset it")
     return int(text) if text else default
+
+
+def _choice(name: str, choices: tuple[str, ...]) -> str:
+    """The first choice is the default."""
+    text = os.environ.get(name, "").strip() or choices[0]
+    if text not in choices:
+        raise ArgumentError(f"{name} is {text!r}", fix=f"set {name} to {' or '.join(choices)}, or unset it")
+    return text

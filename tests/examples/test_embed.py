@@ -53,6 +53,12 @@ def test_the_config_is_honoured(model, settings):
     assert_embeds(run(write_model(model, **settings)), LINES, **settings)
 
 
+def test_float16_weights_run_in_float32(model):
+    halves = {name: array.astype("f2") for name, array in WEIGHTS.items()}
+    wanted = run(write_model(model, {name: array.astype("f4") for name, array in halves.items()}))
+    np.testing.assert_array_equal(run(write_model(model, halves)), wanted, strict=True)
+
+
 def test_an_old_checkpoint_with_a_head_and_only_a_vocabulary(model):
     def old(name):
         return "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
@@ -100,7 +106,6 @@ def test_another_encoding_is_named(model, encoding, cause):
         ({"num_attention_heads": 0}, "num_attention_heads"),
         ({"layer_norm_eps": "small"}, "layer_norm_eps"),
         ({"num_hidden_layers": 3}, "has no encoder.layer.2"),
-        ({"weights": {name: array.astype("f2") for name, array in WEIGHTS.items()}}, "float16"),
     ],
 )
 def test_a_model_that_cannot_run_is_refused_by_name(model, settings, cause):

@@ -117,11 +117,9 @@ def test_a_folder_without_one_checkpoint(tmp_path, names, kind, cause):
 @pytest.mark.parametrize(
     ("content", "token", "spelled"),
     [
-        (safetensors("F16", size=12), "f16", " float16"),
         (safetensors("BF16", size=12), "bf16", " bfloat16"),
         (safetensors("F8_E4M3", size=6), "f8e4m3fn", "f8e4m3fn"),
         (safetensors("F4", size=3), "float4_e2m1fn", "float4_e2m1fn"),
-        (npy(X.astype("f2")), "f16", " float16"),
         (archive("w.npy", npy(np.array(list("abcdef")))), "<U1", "<U1"),
     ],
 )

@@ -60,7 +60,8 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     (a, b), dtype = operands(as_array(x1), as_array(x2))
     _require_same(a, one_axis(axis, a.ndim), b, one_axis(axis, b.ndim))
     a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
-    return sum(multiply(conj(a) if a.dtype.kind == "c" else a, b), -1, dtype)
+    products = multiply(as_array(conj(a) if a.dtype.kind == "c" else a, dtype.arithmetic), b)
+    return as_array(sum(products, -1, dtype.arithmetic), dtype)
 
 
 @operation

@@ -21,6 +21,8 @@ from ferrule.shapes import Dim, Shape, Symbol, proves_at_most
 from ferrule.shapes.guards import number_overflow
 
 _PYTHON_TYPES = {dtype: python for python, dtype in DEFAULTS.items()}
+_NUMBERS = (int, float, complex)
+_OPERANDS = (core.Array, *_NUMBERS, np.ndarray, np.generic, list, tuple)
 
 
 class WeakScalar(core.Array):
@@ -39,11 +41,11 @@ class WeakScalar(core.Array):
 
 
 def is_weak(x: Any) -> bool:
-    return isinstance(x, int | float | complex) and not isinstance(x, np.generic)
+    return isinstance(x, _NUMBERS) and not isinstance(x, np.generic)
 
 
 def is_operand(x: Any) -> bool:
-    return isinstance(x, core.Array | int | float | complex | np.ndarray | np.generic | list | tuple)
+    return isinstance(x, _OPERANDS)
 
 
 def dtype_of(x: Any) -> DType:
@@ -153,11 +155,17 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     """An array of `obj`. It shares a NumPy array's memory unless `copy` is true or the dtype changes."""
     as_device(device)
     result = as_array(obj, None if dtype is None else as_dtype(dtype))
-    data = result._data
-    shares = result is obj or data is obj or (type(data) is np.ndarray and not data.flags.owndata)
+    shares = result is obj or _is_view(result._data, obj)
     if copy is False and not shares:
         raise ArgumentError("this conversion needs a copy, and copy=False forbids one", fix="pass copy=None")
     return apply(elementwise.copy, result) if copy and shares else result
+
+
+def _is_view(data: Any, obj: Any) -> bool:
+    """Whether `data` is the memory of another library's array or buffer."""
+    if type(data) is not np.ndarray or isinstance(obj, core.Array | list | tuple):
+        return False
+    return data is obj or (not data.flags.owndata and np.asarray(obj).dtype == data.dtype)
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from ferrule.array import core
+from ferrule.array import core, eager
 from ferrule.array.tracing import Recorder, Traced, active, check_open
 from ferrule.errors import Phase, TwoTapesError
 from ferrule.errors.sites import public
@@ -23,7 +23,7 @@ R = TypeVar("R")
 
 def apply(primitive: Primitive, *arrays: core.Array, **attrs: Any) -> core.Array:
     if runs_now(arrays, attrs):
-        return core.Array(primitive.run(*(array._data for array in arrays), **attrs))
+        return core.Array(eager.run(primitive, [array._data for array in arrays], attrs))
     recorder = recorder_for(arrays)
     return _held(primitive(*(node_of(array, recorder) for array in arrays), **attrs), recorder)
 
@@ -31,15 +31,17 @@ def apply(primitive: Primitive, *arrays: core.Array, **attrs: Any) -> core.Array
 def apply_all(primitive: Opaque, *arrays: core.Array, **attrs: Any) -> list[core.Array]:
     """Apply a primitive with several results."""
     if runs_now(arrays, attrs):
-        return [core.Array(data) for data in primitive.run(*(array._data for array in arrays), **attrs)]
+        return [core.Array(data) for data in eager.run(primitive, [array._data for array in arrays], attrs)]
     recorder = recorder_for(arrays)
     node = primitive(*(node_of(array, recorder) for array in arrays), **attrs)
     return [_held(part, recorder) for part in results(recorder.record(node) if recorder else node)]
 
 
 def runs_now(arrays: Sequence[core.Array], attrs: dict[str, Any]) -> bool:
-    concrete = active.get() is None and all(type(array._data) is np.ndarray for array in arrays)
-    return concrete and not sizes_in(tuple(attrs.values()))
+    for array in arrays:
+        if type(array._data) is not np.ndarray:
+            return False
+    return active.get() is None and not (attrs and sizes_in(tuple(attrs.values())))
 
 
 def _held(node: Node, recorder: Recorder | None) -> core.Array:

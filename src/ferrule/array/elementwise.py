@@ -9,10 +9,12 @@ from typing import Any
 from ferrule.array.conversion import as_array, broadcast, dtype_of, is_weak, operands
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
+from ferrule.array.shortcut import with_shortcut
 from ferrule.dtypes import DType, bool_, float64, int8, int64, uint64
 from ferrule.dtypes.promotion import inexact, integer_range
-from ferrule.graph import Primitive, indexing
 from ferrule.graph import elementwise as primitives
+from ferrule.graph import indexing
+from ferrule.graph.elementwise import Elementwise
 
 Unary = Callable[[Any], Array]
 Binary = Callable[[Any, Any], Array]
@@ -27,7 +29,7 @@ def _counting(dtype: DType) -> DType:
 
 
 def _apply(
-    primitive: Primitive, values: tuple[Any, ...], works_in: Callable[[DType], DType] = _same
+    primitive: Elementwise, values: tuple[Any, ...], works_in: Callable[[DType], DType] = _same
 ) -> Array:
     converted, dtype = operands(*values)
     return apply(primitive, *broadcast(*(as_array(x, works_in(dtype)) for x in converted)))
@@ -39,25 +41,33 @@ def _named(function: Callable[..., Array], name: str, doc: str) -> Callable[...,
     return operation(function)
 
 
-def _unary(name: str, primitive: Primitive, doc: str, works_in: Callable[[DType], DType] = inexact) -> Unary:
-    return _named(lambda x, /: _apply(primitive, (x,), works_in), name, doc)
+def _unary(
+    name: str, primitive: Elementwise, doc: str, works_in: Callable[[DType], DType] = inexact
+) -> Unary:
+    return _named(
+        with_shortcut(lambda x, /: _apply(primitive, (x,), works_in), primitive, works_in), name, doc
+    )
 
 
-def _binary(name: str, primitive: Primitive, doc: str, works_in: Callable[[DType], DType] = _same) -> Binary:
-    return _named(lambda x1, x2, /: _apply(primitive, (x1, x2), works_in), name, doc)
+def _binary(
+    name: str, primitive: Elementwise, doc: str, works_in: Callable[[DType], DType] = _same
+) -> Binary:
+    return _named(
+        with_shortcut(lambda x1, x2, /: _apply(primitive, (x1, x2), works_in), primitive, works_in), name, doc
+    )
 
 
-def _arithmetic(name: str, primitive: Primitive, on_bools: Primitive, doc: str) -> Binary:
+def _arithmetic(name: str, primitive: Elementwise, on_bools: Elementwise, doc: str) -> Binary:
     def function(x1: Any, x2: Any, /) -> Array:
         converted, dtype = operands(x1, x2)
         return apply(
             on_bools if dtype is bool_ else primitive, *broadcast(*(as_array(x, dtype) for x in converted))
         )
 
-    return _named(function, name, doc)
+    return _named(with_shortcut(function, primitive), name, doc)
 
 
-def _rounding(name: str, primitive: Primitive, doc: str) -> Unary:
+def _rounding(name: str, primitive: Elementwise, doc: str) -> Unary:
     def function(x: Any, /) -> Array:
         x = as_array(x)
         if x.dtype.kind == "c" and primitive is primitives.round_:
@@ -67,11 +77,12 @@ def _rounding(name: str, primitive: Primitive, doc: str) -> Unary:
     return _named(function, name, doc)
 
 
-def _comparison(name: str, primitive: primitives.Elementwise, doc: str, order: int = 1) -> Binary:
-    return _named(lambda x1, x2, /: _compare(primitive, *(x1, x2)[::order]), name, doc)
+def _comparison(name: str, primitive: Elementwise, doc: str, order: int = 1) -> Binary:
+    compare = with_shortcut(lambda x1, x2, /: _compare(primitive, x1, x2), primitive)
+    return _named(compare if order == 1 else lambda x1, x2, /: compare(x2, x1), name, doc)
 
 
-def _compare(primitive: primitives.Elementwise, x1: Any, x2: Any) -> Array:
+def _compare(primitive: Elementwise, x1: Any, x2: Any) -> Array:
     """Integers compare exactly, even when no integer dtype holds both."""
     (a, b), dtype = operands(x1, x2)
     if not all(dtype_of(x).kind in "iu" for x in (a, b)):
@@ -169,7 +180,7 @@ def pow(x1: Any, x2: Any, /) -> Array:
     (base, exponent), dtype = operands(x1, x2)
     base = as_array(base, _counting(dtype))
     if type(exponent) in (int, float) and dtype.kind in "fc" and exponent in _SIMPLE_POWERS:
-        return _SIMPLE_POWERS[exponent](base)
+        return as_array(_SIMPLE_POWERS[exponent](as_array(base, dtype.arithmetic)), dtype)
     base, exponent = broadcast(base, as_array(exponent, base.dtype))
     return apply(
         primitives.pow_, base, apply(indexing.check_exponent, exponent) if dtype.kind == "i" else exponent
@@ -279,8 +290,8 @@ def isfinite(x: Any, /) -> Array:
 def logaddexp(x1: Any, x2: Any, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     converted, dtype = operands(x1, x2)
-    a, b = (as_array(x, inexact(dtype)) for x in converted)
-    return add(maximum(a, b), log1p(exp(where(a == b, 0, -abs(a - b)))))
+    a, b = (as_array(as_array(x, inexact(dtype)), inexact(dtype).arithmetic) for x in converted)
+    return as_array(add(maximum(a, b), log1p(exp(where(a == b, 0, -abs(a - b))))), inexact(dtype))
 
 
 @operation

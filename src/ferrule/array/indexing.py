@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.array import eager
 from ferrule.array.axes import one_axis
 from ferrule.array.conversion import as_array, broadcast, stretch
 from ferrule.array.core import Array
@@ -133,7 +134,7 @@ def _overwrite(
     primitive: views.UpdateSlice | indexing.Scatter, reuse: bool, x: Array, *others: Array, **attrs: Any
 ) -> Array:
     """In eager mode, write into the buffer itself if nothing else holds it."""
-    if reuse and runs_now((x, *others), attrs) and _holds_alone(x):
+    if reuse and runs_now((x, *others), attrs) and not eager.is_compiled() and _holds_alone(x):
         return Array(primitive.overwrite(x._data, *(other._data for other in others), **attrs))
     return apply(primitive, x, *others, **attrs)
 

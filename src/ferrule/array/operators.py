@@ -21,7 +21,7 @@ _LOGICAL = ("bitwise_and", "bitwise_or", "bitwise_xor")
 def operate(name: str, operands: tuple[Any, ...]) -> core.Array:
     """Arithmetic among Python numbers gives a Python number, so among their stand-ins it stays weak."""
     function = getattr(namespace, name).__wrapped__
-    if not all(map(conversion.is_weak, operands)):
+    if core.Array in map(type, operands) or not all(map(conversion.is_weak, operands)):
         return function(*operands)  # type: ignore[no-any-return]
     if name not in _LOGICAL:  # Python counts with its bools
         operands = tuple(

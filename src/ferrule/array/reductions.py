@@ -13,7 +13,7 @@ from ferrule.array.elementwise import imag, isnan, real, sqrt, square, where
 from ferrule.array.elementwise import maximum as greater_of
 from ferrule.array.manipulation import require_rank, reshape
 from ferrule.dtypes import DType, as_dtype, bool_, float64
-from ferrule.dtypes.promotion import accumulator
+from ferrule.dtypes.promotion import accumulator, real_part
 from ferrule.errors import ArgumentError
 from ferrule.graph import reductions, sources, views
 from ferrule.graph.reductions import Reduction
@@ -91,26 +91,32 @@ def _floating(x: Array) -> DType:
 def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The arithmetic mean, which is NaN for no elements."""
     x = as_array(x)
-    total = sum(x, axis, _floating(x) if dtype is None else dtype, keepdims=keepdims)
-    return as_array(total / _count(x, axis), total.dtype)
+    wanted = _floating(x) if dtype is None else as_dtype(dtype)
+    return as_array(sum(x, axis, wanted.arithmetic, keepdims=keepdims) / _count(x, axis), wanted)
+
+
+def _is_zero(number: Any) -> bool:
+    return type(number) in (int, float) and number == 0  # a traced number can't be asked
+
+
+def _variance(x: Array, axis: Any, correction: float, ddof: float, keepdims: bool) -> Array:
+    """In the dtype that `x` computes in, where a narrow float's squares don't overflow."""
+    if not (_is_zero(correction) or _is_zero(ddof)):
+        raise ArgumentError("correction and ddof are two names for one thing", fix="give only one of them")
+    x = as_array(x, x.dtype.arithmetic)
+    deviation = x - mean(x, axis, keepdims=True)
+    squares = square(real(deviation)) + square(imag(deviation)) if x.dtype.kind == "c" else square(deviation)
+    freedom = greater_of(as_array(_count(x, axis) - correction - ddof, squares.dtype), 0)
+    return sum(squares, axis, keepdims=keepdims) / freedom  # type: ignore[no-any-return]
 
 
 @operation
 def var(
     x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    """The variance: the sum of squared deviations, over the count less `correction`, which NumPy calls `ddof`."""
-    if not (type(ddof) is int and ddof == 0):
-        if correction:
-            raise ArgumentError(
-                "correction and ddof are two names for one thing", fix="give only one of them"
-            )
-        correction = ddof
+    """The variance: the sum of squared deviations, over the count less `correction`, or NumPy's `ddof`."""
     x = as_array(x)
-    deviation = x - mean(x, axis, keepdims=True)
-    squares = square(real(deviation)) + square(imag(deviation)) if x.dtype.kind == "c" else square(deviation)
-    freedom = greater_of(as_array(_count(x, axis) - correction, squares.dtype), 0)
-    return sum(squares, axis, keepdims=keepdims) / freedom  # type: ignore[no-any-return]
+    return as_array(_variance(x, axis, correction, ddof, keepdims), real_part(_floating(x)))
 
 
 @operation
@@ -118,7 +124,8 @@ def std(
     x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
 ) -> Array:
     """The standard deviation: the square root of `var`."""
-    return sqrt(var(x, axis, correction=correction, ddof=ddof, keepdims=keepdims))
+    x = as_array(x)
+    return as_array(sqrt(_variance(x, axis, correction, ddof, keepdims)), real_part(_floating(x)))
 
 
 def _first_extreme(reduction: Reduction, x: Array, axis: int | None, keepdims: bool) -> Array:

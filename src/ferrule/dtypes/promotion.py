@@ -22,7 +22,7 @@ def promote(strong: tuple[DType, ...], weak: tuple[DType, ...] = ()) -> DType:
 
 def inexact(dtype: DType) -> DType:
     """The narrowest floating dtype that a math function of `dtype` gives."""
-    return promote((dtype, float32))
+    return dtype if dtype.kind == "f" else promote((dtype, float32))
 
 
 def accumulator(dtype: DType) -> DType:

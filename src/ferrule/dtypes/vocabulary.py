@@ -11,19 +11,24 @@ from ferrule.errors import DTypeError
 Kind = Literal["b", "i", "u", "f", "c"]
 
 _BY_NUMPY: dict[np.dtype[Any], DType] = {}
+#: What NumPy raises for one or another text that names no dtype.
+_NOT_A_DTYPE = (SyntaxError, TypeError, ValueError)
 
 
 class DType:
     """An element type. There is one object for each, so compare with `is` inside Ferrule."""
 
-    __slots__ = ("_hash", "bits", "kind", "name", "numpy", "token")
+    __slots__ = ("_hash", "arithmetic", "bits", "is_narrow", "kind", "name", "numpy", "token")
 
-    def __init__(self, name: str, token: str, kind: Kind) -> None:
+    def __init__(self, name: str, token: str, kind: Kind, computes_in: DType | None = None) -> None:
         self.name = name
         self.token = token
         self.kind = kind
         self.numpy: np.dtype[Any] = np.dtype(name)
         self.bits = 8 * self.numpy.itemsize
+        #: A narrow dtype only stores values: each operation works in `arithmetic`, and rounds its result.
+        self.is_narrow = computes_in is not None
+        self.arithmetic: DType = computes_in or self
         self._hash = hash(self.numpy)
         _BY_NUMPY[self.numpy] = self
 
@@ -41,7 +46,7 @@ class DType:
             return self is other
         try:
             return isinstance(other, np.dtype | type | str) and self.numpy == np.dtype(other)
-        except TypeError:
+        except _NOT_A_DTYPE:
             return False
 
     def __hash__(self) -> int:
@@ -74,6 +79,8 @@ complex128 = DType("complex128", "c128", "c")
 #: Those that the Array API standard names.
 STANDARD = tuple(_BY_NUMPY.values())
 
+float16 = DType("float16", "f16", "f", computes_in=float32)
+
 ALL = tuple(_BY_NUMPY.values())
 
 
@@ -83,7 +90,7 @@ def as_dtype(spec: Any) -> DType:
         return spec
     try:
         return _BY_NUMPY.get(spec) or _BY_NUMPY[np.dtype(spec).newbyteorder("=")]
-    except (KeyError, TypeError):
+    except (KeyError, *_NOT_A_DTYPE):
         raise DTypeError(
             f"{spec!r} is not a dtype that Ferrule holds",
             dtypes=(spec,),

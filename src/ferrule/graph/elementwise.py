@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,15 @@ class Elementwise(Primitive):
 
     def reference(self, *args: Data) -> Data:
         return np.asarray(self.function(*args))
+
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return self not in (where, copy, detach, nextafter)
+
+    @property
+    def ufunc(self) -> np.ufunc | None:
+        """NumPy's own function, if on real numbers that is the reference."""
+        function = _ON_REALS.get(self.function, self.function)
+        return function if isinstance(function, np.ufunc) else None
 
     def jvp(self, node: Node, *tangents: Tangent) -> Tangent:
         if not self.slopes:
@@ -136,6 +145,7 @@ class Cast(Primitive):
     def reference(self, x: Data, *, dtype: DType) -> Data:
         if x.dtype.kind != "f" or dtype.kind not in "iu":
             return x.astype(dtype.numpy)
+        x = np.asarray(x, as_dtype(x.dtype).arithmetic.numpy)  # which can hold the bounds
         low, high = integer_range(dtype)
         too_high = x >= float(high + 1)
         inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low))).astype(dtype.numpy)
@@ -242,6 +252,7 @@ def _predicate(dtype: DType) -> DType:
     return bool_
 
 
+_ON_REALS: dict[Any, np.ufunc] = {_multiply: np.multiply, _expm1: np.expm1, _log1p: np.log1p}
 _SHARES = (lambda a, b, y: _share(a, b, y), lambda a, b, y: _share(b, a, y))
 
 add = Elementwise("add", np.add, 2, "iufc", slopes=[lambda a, b, y: 1] * 2, adjoints=[lambda g, a, b: g] * 2)

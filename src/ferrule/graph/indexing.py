@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -131,6 +131,9 @@ class Scatter(Primitive):
 
     def reference(self, x: Data, values: Data, *indices: Data, mode: str) -> Data:
         return self.overwrite(np.array(x, order="C"), values, *indices, mode=mode)
+
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return bool(attrs["mode"] == "add")
 
     def overwrite(self, x: Data, values: Data, *indices: Data, mode: str) -> Data:
         # With flat indices, NumPy's order doesn't depend on anyone's strides.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,11 @@ Tangent: TypeAlias = "Node | None"
 
 #: Every primitive by name. Graphs are printed and keyed by these names.
 PRIMITIVES: dict[str, Primitive] = {}
+
+_quiet = contextvars.Context()
+_quiet.run(np.seterr, all="ignore")
+#: Gives a context whose `run` keeps NumPy from warning of NaNs and overflow, at a fifth of `errstate`'s cost.
+quietly = _quiet.copy
 
 _serials = itertools.count()
 _KIND_NAMES = {
@@ -215,6 +221,10 @@ class Primitive:
         """If it can fail: the error for the two values that compiled code reported."""
         raise NotImplementedError
 
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        """Whether it takes narrow floats in their arithmetic dtype, and rounds its results back once."""
+        return False
+
     def is_effect(self, node: Node) -> bool:
         """Whether the node runs even if nothing uses its result."""
         return self.can_fail
@@ -226,9 +236,18 @@ class Primitive:
 
     def run(self, *args: Data, **attrs: Any) -> Data:
         """Check the operands as a graph would, then compute."""
-        self.infer(Rules(self.name), *(ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args), **attrs)
-        with np.errstate(all="ignore"):
-            return np.asarray(self.reference(*args, **attrs))
+        types = [ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args]
+        dtype = self.infer(Rules(self.name), *types, **attrs).dtype
+        data = quietly().run(self.reference, *self.widened(args, types, attrs), **attrs)
+        return quietly().run(np.asarray, data, dtype.numpy) if dtype.is_narrow else np.asarray(data)
+
+    def widened(
+        self, args: Sequence[Data], types: Sequence[ArrayType], attrs: Mapping[str, Any]
+    ) -> Sequence[Data]:
+        """The operands as the reference takes them."""
+        if not (any(kind.dtype.is_narrow for kind in types) and self.widens(attrs)):
+            return args
+        return [np.asarray(arg, kind.dtype.arithmetic.numpy) for arg, kind in zip(args, types, strict=True)]
 
     def __repr__(self) -> str:
         return self.name

@@ -58,11 +58,13 @@ class Opaque(Primitive):
         return Node(self, args, attrs, NOTHING, tuple(rules.guards), user_site(), types)
 
     def run(self, *args: Data, **attrs: Any) -> Any:
-        self.infer_all(
-            Rules(self.name), *(ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args), **attrs
-        )
+        types = [ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args]
+        kinds = self.infer_all(Rules(self.name), *types, **attrs)
         with np.errstate(all="ignore"):
-            return tuple(map(np.asarray, self.reference_all(*args, **attrs)))
+            found = zip(self.reference_all(*self.widened(args, types, attrs), **attrs), kinds, strict=True)
+            return tuple(
+                np.asarray(data, dtype.numpy if dtype.is_narrow else None) for data, (_, dtype) in found
+            )
 
 
 result = Primitive("result")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,9 @@ class Reduction(Primitive):
 
     def reference(self, x: Data, *, axes: tuple[int, ...]) -> Data:
         return np.asarray(self.ufunc.reduce(x, axis=axes, dtype=x.dtype))
+
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return True
 
     def batch(self, size: Dim, x: Node, *, axes: tuple[int, ...]) -> Node:
         return self(x, axes=tuple(axis + 1 for axis in axes))
@@ -123,6 +126,9 @@ class Matmul(Primitive):
         if all(linear):
             return super().transpose(node, cotangent, linear)
         return [self(cotangent, _adjoint(b)), None] if linear[0] else [None, self(_adjoint(a), cotangent)]
+
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return True
 
     def batch(self, size: Dim, a: Node, b: Node) -> Node:
         return self(a, b)

@@ -12,6 +12,7 @@ from ferrule.schedule.plan import Plan, Work
 from ferrule.schedule.planner import Planner
 from ferrule.schedule.simplify import simplify
 from ferrule.schedule.terms import Nest
+from ferrule.schedule.widen import widen
 
 __all__ = ["Plan", "prepare", "schedule"]
 
@@ -21,7 +22,10 @@ def prepare(graph: Graph) -> tuple[Graph, list[Data]]:
 
     Its inputs are those of `graph`, followed by one for each of the constants that come with it.
     """
-    graph = simplify(graph)  # first, since folding makes constants and sharing makes repeated outputs
+    graph = widen(graph)  # first, so that its casts are shared, folded and moved before broadcasts
+    graph = simplify(
+        graph
+    )  # before the rest, since folding makes constants and sharing makes repeated outputs
     graph, constants = lift_constants(graph)
     return separate_outputs(number_checks(graph)), constants
 

@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ferrule.dtypes import DType
+from ferrule.engines.cpu import half
 from ferrule.engines.devices import compiler_lock
 from ferrule.errors import ArgumentError
 from ferrule.schedule.cpu import Machine
@@ -18,8 +19,8 @@ from ferrule.schedule.cpu import Machine
 #: The features that schedules and emitters ask about, for the portable levels of x86-64.
 _LEVELS = {
     "x86-64-v2": "+sse4.2",
-    "x86-64-v3": "+avx,+avx2,+fma",
-    "x86-64-v4": "+avx,+avx2,+fma,+avx512f,+avx512bw",
+    "x86-64-v3": "+avx,+avx2,+fma,+f16c",
+    "x86-64-v4": "+avx,+avx2,+fma,+f16c,+avx512f,+avx512bw",
 }
 
 _library_numbers = itertools.count()
@@ -77,6 +78,8 @@ def compile_object(text: str, target: Target, *, optimize: bool = True) -> bytes
     """The code is already vectorized and hoisted, so LLVM's own optimizer would add only compile time."""
     with compiler_lock:
         machine = _machine(target, 2 if optimize else 0)
+        if target.is_x86 and not target.has("f16c") and "half" in text:
+            text += half.conversions()
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()

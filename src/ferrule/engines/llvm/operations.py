@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ferrule.dtypes import DType, bool_
+from ferrule.dtypes import DType, bool_, float32, float64
 from ferrule.dtypes.promotion import integer_range
 from ferrule.engines.llvm.text import Function, Value, lanes_of, like
 
@@ -17,7 +17,7 @@ from ferrule.engines.llvm.text import Function, Value, lanes_of, like
 def type_of(dtype: DType) -> str:
     """The type of a value in a register."""
     if dtype.kind == "f":
-        return {32: "float", 64: "double"}[dtype.bits]
+        return {16: "half", 32: "float", 64: "double"}[dtype.bits]
     return "i1" if dtype is bool_ else f"i{dtype.bits}"
 
 
@@ -26,7 +26,7 @@ def stored_type(dtype: DType) -> str:
 
 
 def literal(fn: Function, value: Any, dtype: DType, lanes: int | None = None) -> Value:
-    # LLVM writes a constant of either width as the bits of the equal double.
+    # LLVM writes a constant of any width as the bits of the equal double.
     ref = "0x" + struct.pack(">d", value).hex() if dtype.kind == "f" else str(int(value))
     scalar = Value(fn, type_of(dtype), ref)
     return scalar if lanes is None else fn.splat(scalar, lanes)
@@ -148,6 +148,12 @@ def native(name: str, operand: DType, result: DType) -> Callable[..., Value] | N
 
 
 def _cast(value: Value, source: DType, target: DType) -> Value:
+    if source.is_narrow:
+        value, source = value.convert("fpext", type_of(source.arithmetic)), source.arithmetic
+    if target.is_narrow and source is not float32:
+        # Every integer that is finite as a half is exact as a float.
+        value = _round_to_odd(value) if source is float64 else _cast(value, source, float32)
+        source = float32
     if target is bool_:
         return _BY_KIND["not_equal", source.kind](value, literal(value.fn, 0, source, lanes_of(value.type)))
     if source.kind == "f":
@@ -159,6 +165,15 @@ def _cast(value: Value, source: DType, target: DType) -> Value:
     else:
         instruction = "trunc" if target.bits < source.bits else "sext" if source.kind == "i" else "zext"
     return value.convert(instruction, type_of(target))
+
+
+def _round_to_odd(double: Value) -> Value:
+    """Truncate to a float, with its last bit set if that lost anything. A narrower rounding then can't err."""
+    nearest = double.convert("fptrunc", "float")
+    back, size = nearest.convert("fpext", "double"), _intrinsic("fabs")
+    bits = nearest.convert("bitcast", "i32")
+    truncated = _compare("fcmp ogt")(size(back), size(double)).select(bits - 1, bits)
+    return _compare("fcmp one")(back, double).select(truncated | 1, truncated).convert("bitcast", "float")
 
 
 def _saturate(value: Value, source: DType, target: DType) -> Value:

@@ -107,7 +107,7 @@ def like(type: str, element: str) -> str:
 def mangled(type: str) -> str:
     """The suffix that names `type` in an overloaded intrinsic."""
     element = element_of(type)
-    name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
+    name = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
     return name if type == element else f"v{lanes_of(type)}{name}"
 
 

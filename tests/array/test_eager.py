@@ -1,0 +1,67 @@
+"""The three ways in which an eager call can run agree: the shortcut, the reference and generated code."""
+
+import itertools
+
+import numpy as np
+import processes
+import pytest
+from numpy.testing import assert_array_equal
+
+import ferrule as fr
+
+
+@pytest.mark.parametrize("name", ["add", "multiply", "divide", "floor_divide", "maximum", "greater", "hypot"])
+def test_the_shortcut_gives_what_the_general_way_gives(name):
+    """A NumPy array as the operand takes the general way."""
+    function = getattr(fr, name)
+    for dtype, other in itertools.product(
+        ["f4", "f8", "i4", "i8"], [0, -3, 0.1, 1e300, True, 2**40, 10**400, None]
+    ):
+        x = np.array([[-7], [0], [5]], dtype)
+        for order in (1, -1):
+            outcomes = []
+            for convert in (fr.asarray, np.asarray):
+                try:
+                    result = function(*(convert(x), convert(x.T) if other is None else other)[::order])
+                    outcomes.append((result.dtype, repr(result.tolist())))
+                except fr.Error as error:
+                    outcomes.append(type(error))
+            assert outcomes[0] == outcomes[1], (dtype, other)
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpys_error_settings_neither_apply_nor_change():
+    with np.errstate(all="raise"):
+        assert_array_equal(fr.log(fr.asarray([0.0, -1.0])) / 0, [-np.inf, np.nan])
+        assert np.geterr()["divide"] == "raise"
+
+
+def test_compiled_mode_runs_generated_code_and_compiles_once_for_all_sizes():
+    script = """
+        def work(xp, n, m):
+            x = xp.reshape(xp.arange(n * m), (n, m)) * 0.5
+            x[1:, -1] = 7
+            x[xp.asarray([0, -1])] = x[x > 2].sum()
+            return xp.concat([x.T @ x, x[::-1]]).max(axis=1).tolist()
+
+        agree, programs = [], []
+        for n, m in [(2, 3), (5, 4), (6, 6)]:
+            agree.append(work(fr, n, m) == work(np, n, m))
+            programs.append(fr.cache_stats()["disk"]["misses"])
+        lines = []
+        try: fr.arange(3)[fr.asarray([5])]
+        except IndexError as error: lines.append(error.site.line)
+        try: fr.arange(4)[fr.asarray([7])]
+        except IndexError as error: lines.append(error.site.line)
+        report([agree, programs, lines[1] - lines[0]])
+    """
+    agree, programs, lines_apart = processes.run(script, FERRULE_EAGER="compiled")
+    assert agree == [True] * 3
+    assert 10 < programs[0] == programs[2]
+    assert lines_apart == 2
+
+
+def test_an_unknown_mode_is_refused(monkeypatch):
+    monkeypatch.setenv("FERRULE_EAGER", "fast")
+    with pytest.raises(fr.Error, match="FERRULE_EAGER"):
+        fr.cache_stats()
