@@ -24,7 +24,7 @@ def assert_same(got, want):
 def test_arithmetic_is_numpys_on_every_code():
     def arithmetic(xp, a, b):
         chain = (a + b) * a - b / 3
-        return chain, xp.sqrt(a), xp.nextafter(a, b), xp.where(a < b, -a, 0.1), xp.floor(a), a % b
+        return chain, xp.sqrt(a), xp.nextafter(a, b), xp.where(a < b, -a, 0.1), xp.floor(a), a % b, xp.sort(b)
 
     with np.errstate(all="ignore"):
         wanted = arithmetic(np, EVERY, SHUFFLED)
@@ -68,7 +68,7 @@ def test_sums_and_products_accumulate_in_float32():
     x = np.random.default_rng(1).uniform(0, 0.9, (70_000, 2)).astype(np.float16)
 
     def totals(xp, x):
-        return x.sum(0), x.T @ x, xp.vecdot(x, x, axis=0), x.mean(), (x * 1024).std(), x.max(0)
+        return x.sum(0), x.T @ x, xp.vecdot(x, x, axis=0), x.mean(), (x * 1024).std(), x.max(0), x.cumsum(0)
 
     for results in both_ways(lambda x: totals(fr, x), x):
         for got, want in zip(results, totals(np, x.astype(np.float64)), strict=True):

@@ -53,6 +53,8 @@ ANY_SIZE = {
         x[None].squeeze(0).clip(-1, 0.5),
         (x * 1j).conj().prod(1),
         (x > 0).any(0),
+        x.cumsum(),
+        x.argsort().repeat(2, axis=0),
     ),
     "aliases": lambda xp, x: (
         xp.arctan2(x, 2),

@@ -17,6 +17,7 @@ LIBRARY = [(name, d) for name in OPERATIONS for d in (fr.float32, fr.float64) if
 
 
 def is_defined(name, dtype):
+    dtype = dtype.arithmetic if OPERATIONS[name].widens({}) else dtype
     if dtype.kind == "c":
         return name in COMPLEX
     return bool(native(name, dtype, dtype) or library_function(name, dtype))

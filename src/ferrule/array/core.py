@@ -269,6 +269,7 @@ class Array(Box):
         _method, ("astype", "clip", "conj", "dot", "take", "nonzero")
     )
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    cumsum, cumprod, argsort, repeat = map(_method, ("cumsum", "cumprod", "argsort", "repeat"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
 
     __neg__, __pos__ = _operator("negative"), _operator("positive")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from ferrule.shapes import Dim
 
 
 class Ordering(Primitive):
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return True
+
     def batch(self, size: Dim, x: Node, *, descending: bool) -> Node:
         return self(x, descending=descending)
 
@@ -59,6 +63,9 @@ class Search(Primitive):
         for row in np.ndindex(table.shape[:-1]):
             found[row] = np.searchsorted(table[row], values[row], "right" if right else "left")
         return found
+
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return True
 
     def batch(self, size: Dim, table: Node, values: Node, *, right: bool) -> Node:
         # A kernel's operands are in memory, so a table that the whole batch shares mustn't be repeated.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ class Running(Primitive):
     def infer(self, rules: Rules, x: Typed, *others: Typed, axis: int, reverse: bool) -> ArrayType:
         rules.kind(x.dtype, "iufc")
         return ArrayType(x.shape, x.dtype)
+
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return True
 
     def batch(self, size: Dim, *args: Node, axis: int, reverse: bool) -> Node:
         return self(*args, axis=axis + 1, reverse=reverse)
