@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ferrule.graph import Node, indexing, reductions
+from ferrule.graph import Node, indexing, reductions, views
 from ferrule.graph.reductions import Reduction
 from ferrule.graph.views import Index, View, flat_offset
 from ferrule.schedule.reductions import partial
@@ -31,6 +31,8 @@ class Access:
     operands: tuple[Element, ...] = ()
     #: Operands that must be in memory.
     reads: tuple[Element, ...] = ()
+    #: If the reads aren't always valid: for each, the pairs of an index and the size that it must be within.
+    windows: tuple[tuple[tuple[Dim, Dim], ...], ...] = ()
     #: The loops that the node adds around those, each running from 0 to its stop.
     loops: Scope = ()
     stops: tuple[Dim, ...] = ()
@@ -82,15 +84,51 @@ def access(node: Node, index: Index, depth: int) -> Access:
     if primitive is reductions.matmul:
         a, b = node.args
         loops, (k,) = new_loops(a.shape[-1:], depth)
-        reads = _in_memory(a, (*index[:-1], k)), _in_memory(b, (*index[:-2], k, index[-1]))
+        reads = in_memory(a, (*index[:-1], k)), in_memory(b, (*index[:-2], k, index[-1]))
         return Access(reads=reads, loops=loops, stops=a.shape[-1:])
     if primitive is indexing.gather:
         source, *indices = node.args
         rank = len(indices[0].shape)
         looked_up = tuple(lookup(i, size) for i, size in enumerate(source.shape[: len(indices)]))
         operands = tuple(Element(i, index[:rank]) for i in indices)
-        return Access(operands, reads=(_in_memory(source, looked_up + index[rank:]),))
+        return Access(operands, reads=(in_memory(source, looked_up + index[rank:]),))
+    if primitive in (indexing.concat, views.update_slice):
+        return _patchwork(node, index)
     return Access(tuple(Element(arg, index) for arg in node.args))
+
+
+def patches(node: Node) -> list[tuple[Node, Index]]:
+    """The parts of a concatenation, or the values of an update, each with the index where it starts."""
+    if node.primitive is views.update_slice:
+        return [(node.args[1], node.attrs["starts"])]
+    axis, rank = node.attrs["axis"], len(node.shape)
+    starts = itertools.accumulate((part.shape[axis] for part in node.args), initial=0)
+    return [
+        (part, (*[0] * axis, at, *[0] * (rank - axis - 1)))
+        for part, at in zip(node.args, starts, strict=False)
+    ]
+
+
+def _patchwork(node: Node, index: Index) -> Access:
+    """Each patch is read only within its window. The operand, if there is one, is what lies under them."""
+    reads, windows = [], []
+    for part, starts in patches(node):
+        if 0 not in part.shape:
+            within = tuple(i - start for i, start in zip(index, starts, strict=True))
+            reads.append(
+                in_memory(
+                    part, tuple(0 if size == 1 else i for i, size in zip(within, part.shape, strict=True))
+                )
+            )
+            windows.append(
+                tuple(
+                    (i, size)
+                    for i, size, whole in zip(within, part.shape, node.shape, strict=True)
+                    if size != whole
+                )
+            )
+    under = (Element(node.args[0], index),) if node.primitive is views.update_slice else ()
+    return Access(under, tuple(reads), tuple(windows))
 
 
 def _reduction(node: Node, index: Index, depth: int) -> Access:
@@ -117,7 +155,7 @@ def _reduction(node: Node, index: Index, depth: int) -> Access:
     return Access((element(inner),), loops=loops, stops=stops)
 
 
-def _in_memory(node: Node, index: Index) -> Element:
+def in_memory(node: Node, index: Index) -> Element:
     """Look through views for as long as the address stays a plain sum of strides."""
     best = Element(node, index)
     while isinstance(view := node.primitive, View) and not is_unwieldy(index):

@@ -27,15 +27,18 @@ from ferrule.schedule.access import (
     is_unwieldy,
     needed_scope,
     new_loops,
+    patches,
 )
 from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.reductions import partial
-from ferrule.shapes import Dim, estimate, product, symbols_of
+from ferrule.shapes import estimate, product, symbols_of
 
 #: Compile time grows faster than linearly with the size of a kernel.
 _MAX_MEMBERS = 400
 _MAX_WRITES = 8
 _MAX_SHARED = 8
+_MAX_PATCHES = 3
+_PATCHED = (indexing.concat, views.update_slice)
 
 
 class Write(NamedTuple):
@@ -102,14 +105,24 @@ class _Fuser:
             self.need(node.args[0], math.inf)
         elif node.primitive in LOWERINGS:
             self.run_alone(node, node.args, node.serial)
+        elif node.primitive in _PATCHED and node not in self.due and self.worth_patching(node, uses):
+            self.recompute(node, uses)
         elif node.primitive is views.update_slice:
             self.update(node)
+        elif node in self.due and node.primitive is views.broadcast and not self.weights[node]:
+            # A constant that must also be in memory. Reading it there would keep it from being updated in place.
+            self.recompute(node, uses)
+            if 0 not in node.shape:
+                self.store(node, self.due[node])
         elif node not in self.due and self.worth_recomputing(node, uses):
-            for use, scope in uses.items():
-                self.compute(node, use, scope)
+            self.recompute(node, uses)
         elif 0 not in node.shape and not self.store_in_passing(node, uses):
             deadline = min([self.due.get(node, math.inf), *(use.group.position for use in uses)])
             self.store(node, deadline)
+
+    def recompute(self, node: Node, uses: dict[_Use, Scope]) -> None:
+        for use, scope in uses.items():
+            self.compute(node, use, scope)
 
     def worth_recomputing(self, node: Node, uses: dict[_Use, Scope]) -> bool:
         if not node.args:
@@ -124,6 +137,23 @@ class _Fuser:
             return len(uses) == 1
         stored = needed * (self.weights[node] + cost.round_trip(node)) + computed * cost.LOAD + cost.LAUNCH
         return computed * self.weights[node] <= stored
+
+    def worth_patching(self, node: Node, uses: dict[_Use, Scope]) -> bool:
+        """Padding, and joining a few arrays that are in memory anyway, are cheaper as choices between loads."""
+        computed = sum(_evaluations(use.group, scope) for use, scope in uses.items())
+        roomy = all(len(use.group.members) <= _MAX_MEMBERS and not is_unwieldy(use.at) for use in uses)
+        # Narrower elements have no masked load.
+        if not roomy or computed > 2 * estimate(node.size) or node.dtype.itemsize < 4:
+            return False
+        if node.primitive is views.update_slice:
+            return (
+                not _viewed(node.args[0]).args
+                and not _viewed(node.args[0]).shape
+                and {*node.attrs["steps"]} <= {1}
+            )
+        return len(node.args) <= _MAX_PATCHES and all(
+            not x.args or self.consumers[x] > 1 for x in map(_viewed, node.args)
+        )
 
     def fits(self, node: Node, use: _Use, scope: Scope) -> bool:
         """Whether `node` can be computed at this use at all."""
@@ -221,16 +251,13 @@ class _Fuser:
             self.use(group, Element(source, index), loops)
 
     def store_parts(self, node: Node, deadline: float) -> None:
-        axis = node.attrs["axis"]
-        start: Dim = 0
-        for part in node.args:
+        for part, starts in patches(node):
             if 0 not in part.shape:
                 loops, index = new_loops(part.shape, 0)
                 group = self.group_for(part, loops, node.serial, deadline)
-                target = (*index[:axis], index[axis] + start, *index[axis + 1 :])
+                target = tuple(start + i for start, i in zip(starts, index, strict=True))
                 group.writes.append(Write(Element(node, target), Element(part, index)))
                 self.use(group, Element(part, index), loops)
-            start += part.shape[axis]
 
     def group_for(self, node: Node, loops: Scope, position: int, deadline: float) -> Group:
         """A later group with the same loops and some of the same operands, or else a new one."""
@@ -258,6 +285,12 @@ def _evaluations(group: Group, scope: Scope) -> int:
     if scope:
         return estimate(product(map(extent, scope)))
     return 1 + estimate(product(map(extent, group.loops))) * 16 // cost.GRAIN
+
+
+def _viewed(node: Node) -> Node:
+    while isinstance(node.primitive, views.View):
+        node = node.args[0]
+    return node
 
 
 def _covers(node: Node, use: _Use, scope: Scope) -> bool:

@@ -44,7 +44,7 @@ def build_tree(nest: Nest) -> list[Item]:
 def term_cost(term: Term) -> int:
     if term.op in OPERATIONS:
         return OPERATIONS[term.op].cost
-    return {"const": 0, "load": cost.LOAD, "reduce": _WORTH_KEEPING}.get(term.op, 1)
+    return {"const": 0, "load": cost.LOAD, "load_if": 2 * cost.LOAD, "reduce": _WORTH_KEEPING}.get(term.op, 1)
 
 
 class _Level:

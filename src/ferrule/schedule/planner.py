@@ -14,7 +14,7 @@ from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.fusion import Group, fuse
 from ferrule.schedule.normalize import normalize
 from ferrule.schedule.plan import Copy, Launch, Step, Work
-from ferrule.schedule.reductions import expand_thin_products, split_long_reductions
+from ferrule.schedule.reductions import expand_thin_products, merge_summed_products, split_long_reductions
 from ferrule.schedule.scalarize import scalarize
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import Dim
@@ -58,7 +58,8 @@ class Planner:
 
     def graph(self, graph: Graph, inputs: Sequence[int]) -> list[int]:
         """Add the steps of a simplified graph. Gives the buffers of its outputs."""
-        graph = expand_thin_products(graph)  # first, since the sums that it makes may be long
+        graph = merge_summed_products(graph)  # first, since a merged product is no longer thin
+        graph = expand_thin_products(graph)  # next, since the sums that it makes may be long
         graph = split_long_reductions(graph)
         homes: dict[tuple[Node, int], int] = {
             (node, 0): b for node, b in zip(graph.inputs, inputs, strict=True)

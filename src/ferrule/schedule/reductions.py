@@ -8,7 +8,7 @@ from ferrule.dtypes import bool_
 from ferrule.graph import ArrayType, Graph, Node, Primitive, Rules, elementwise, reductions, views
 from ferrule.graph.node import Typed
 from ferrule.graph.reductions import Reduction
-from ferrule.schedule.cost import GRAIN, weigh
+from ferrule.schedule.cost import GRAIN, count_consumers, weigh
 from ferrule.shapes import Dim, ceildiv, estimate, floordiv, maximum, minimum, product
 
 #: A product with no axis longer than this has nothing to gain from packing and tiling.
@@ -58,6 +58,30 @@ def expand_thin_products(graph: Graph) -> Graph:
         return reduction(multiply(a, b), axes=(len(space) - (1 if n == 1 else 2),))
 
     return graph.rewrite(expand)
+
+
+def merge_summed_products(graph: Graph) -> Graph:
+    """A sum over a batch of products, as in the gradient of shared weights, is one product with a longer depth."""
+    consumers = count_consumers(graph)
+
+    def merge(original: Node, node: Node) -> Node:
+        if node.primitive is not reductions.sum_ or node.args[0].primitive is not reductions.matmul:
+            return node
+        *batch, rows, columns = range(len(node.args[0].shape))
+        summed = node.attrs["axes"]
+        if consumers[original.args[0]] > 1 or not {*summed} <= {*batch}:
+            return node
+        kept, (a, b) = [axis for axis in batch if axis not in summed], node.args[0].args
+        depth, (*sizes, m, n) = product(a.shape[axis] for axis in (*summed, columns)), node.shape
+        a, b = (
+            views.permute(a, axes=(*kept, rows, *summed, columns)),
+            views.permute(b, axes=(*kept, *summed, rows, columns)),
+        )
+        return reductions.matmul(
+            _view(views.reshape, a, (*sizes, m, depth)), _view(views.reshape, b, (*sizes, depth, n))
+        )
+
+    return graph.rewrite(merge) if any(node.primitive is reductions.matmul for node in graph.nodes) else graph
 
 
 def _view(view: views.View, x: Node, shape: tuple[Any, ...]) -> Node:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ferrule.dtypes import DType, bool_, int64, uint64
 from ferrule.dtypes.promotion import real_part
-from ferrule.graph import Node, elementwise, indexing, reductions, sources
+from ferrule.graph import Node, elementwise, indexing, reductions, sources, views
 from ferrule.graph.reductions import Reduction
 from ferrule.graph.views import Index, View, flat_offset
 from ferrule.schedule.access import Access, Element, lookup
@@ -70,6 +70,16 @@ class _NestBuilder:
             Term("load", extra, dtype, address._replace(offset=fixed, part=p)) for p in range(address.parts)
         )
 
+    def patchwork(self, needs: Access, under: Parts) -> Parts:
+        for read, window in zip(needs.reads, needs.windows, strict=True):
+            tests = (index_term(i).cast(uint64) < index_term(size).cast(uint64) for i, size in window)
+            inside = functools.reduce(operator.and_, tests) if window else constant(True, bool_)
+            under = tuple(
+                Term("load_if", (inside, below), load.dtype, load.data)
+                for load, below in zip(self.load(read), under, strict=True)
+            )
+        return under
+
     def value(self, element: Element) -> Parts:
         if element not in self.values:
             self.values[element] = self.load(element)
@@ -87,6 +97,8 @@ class _NestBuilder:
             return _reduce(node.attrs.get("reduction", primitive), node.dtype, needs, operands)
         if primitive is reductions.matmul:
             return _contract(needs, *map(self.load, needs.reads))
+        if primitive in (indexing.concat, views.update_slice):
+            return self.patchwork(needs, operands[0] if operands else _constant(0, node.dtype))
         if primitive is indexing.gather:
             sizes = node.args[0].shape
             lookups = [(lookup(i, sizes[i]), value) for i, (value,) in enumerate(operands)]
@@ -171,7 +183,7 @@ def _abstract_origins(nest: Nest) -> tuple[Nest, dict[Symbol, Dim]]:
         return from_terms({m: c for m, c in terms(offset).items() if not loop_variables(m)})
 
     starts: dict[int, set[Dim]] = defaultdict(set)
-    for place in (*nest.outputs, *(term.data for term in nest.terms() if term.op == "load")):
+    for place in (*nest.outputs, *(term.data for term in nest.terms() if isinstance(term.data, Address))):
         starts[place.buffer].add(origin(place.offset))
     single = {buffer: start for buffer, (start, *others) in starts.items() if start != 0 and not others}
     symbols = {
@@ -183,8 +195,8 @@ def _abstract_origins(nest: Nest) -> tuple[Nest, dict[Symbol, Dim]]:
         return place.offset - single.get(place.buffer, 0) + symbols.get(place.buffer, 0)
 
     def change(term: Term) -> Term:
-        if term.op != "load" or term.data.buffer not in single:
+        if not isinstance(term.data, Address) or term.data.buffer not in single:
             return term
-        return Term("load", term.args, term.dtype, term.data._replace(offset=moved(term.data)))
+        return Term(term.op, term.args, term.dtype, term.data._replace(offset=moved(term.data)))
 
     return nest.transform(change, moved, nest.loops), {symbols[b]: start for b, start in single.items()}

@@ -44,6 +44,7 @@ class Term(Scalar):
     - `const`: a `Literal`
     - `index`: a `Dim`
     - `load`: an `Address`; an argument, if there is one, is added to the offset
+    - `load_if`: an `Address`, read only where the first argument holds; elsewhere it is the second
     - `reduce`: a `Fold` over the arguments
     - `contract`: a `Fold` over the product of two loads
     - `trap`: None; where the first argument holds, report the other two. Its value is the first.

@@ -127,12 +127,18 @@ class KernelWriter:
     def compute(self, term: Term) -> Value:
         """Write a term whose arguments have been written, and which has no loop of its own."""
         args = tuple(self.values[arg] for arg in term.args)
+        value: Value
         if term.op == "const":
             value = self.builder.constant(term.data.data, term.dtype)
         elif term.op == "index":
             value = self.dim(term.data)
         elif term.op == "load":
             value = self.builder.load(self.buffers[term.data.buffer], self.position(term))
+        elif term.op == "load_if":
+            position = self.dim(term.data.offset + term.data.part)
+            value = chosen = self.builder.variable(args[1])
+            with self.builder.when(args[0]):
+                chosen.assign(self.builder.load(self.buffers[term.data.buffer], position))
         elif term.op == "trap":
             with self.builder.when(value := args[0]):
                 self.builder.add(ir.Trap((args[1].expr, args[2].expr)))

@@ -148,7 +148,7 @@ class Memory:
     def _store_span(self, address: Value, data: Value, mask: Mask | None) -> None:
         if mask is None:
             address.store(data, self.dtype.itemsize)
-        elif mask.length is None or self.target.masks(self.dtype):
+        elif mask.length is None or (self.target.masks(self.dtype) and not self.target.stores_masked_slowly):
             self.fn.call("void", f"llvm.masked.store.{mangled(data.type)}.p0", data, address, mask.bits)
         else:
             staging = self.fn.stack(data.type)

@@ -45,6 +45,11 @@ class Target:
             return Machine(vector_bytes=64, vector_registers=32)
         return Machine(vector_bytes=32 if self.has("avx") else 16, vector_registers=16 if self.is_x86 else 32)
 
+    @property
+    def stores_masked_slowly(self) -> bool:
+        """Before AVX-512, AMD's masked store is microcoded, and loses to a short `memcpy`."""
+        return self.cpu.startswith("znver") and not self.has("avx512f")
+
     def masks(self, dtype: DType) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of `dtype`."""
         return self.has("avx" if dtype.itemsize >= 4 else "avx512bw")

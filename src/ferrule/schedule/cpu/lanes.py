@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ferrule.dtypes import float32
+from ferrule.dtypes import float32, uint64
 from ferrule.schedule import cost
 from ferrule.schedule.access import extent
 from ferrule.schedule.cpu.machine import Machine
@@ -32,7 +32,12 @@ def choose_lanes(nest: Nest, tree: Sequence[Item], machine: Machine) -> tuple[in
 
 
 def _native_lanes(terms: Sequence[Term], machine: Machine) -> int:
-    return min(machine.lanes(dtype) for dtype in (float32, *(term.dtype for term in terms)))
+    """Positions are mostly ramps, or only compared, so they don't count."""
+    positions: set[Term] = set()
+    for term in terms:
+        if term.op == "index" or (term.op == "cast" and term.dtype is uint64 and term.args[0] in positions):
+            positions.add(term)
+    return min(machine.lanes(dtype) for dtype in (float32, *(t.dtype for t in terms if t not in positions)))
 
 
 def has_short_rows(nest: Nest, machine: Machine) -> bool:
@@ -78,6 +83,8 @@ class _Chooser:
                 total += cost.LOAD
             elif isinstance(item, Output):
                 total += len(item.values) * self.access(item.offset, lane, len(item.values))
+            elif item.op == "load_if":
+                total += cost.LOAD + self.access(item.data.offset, lane, 1)
             elif item.op == "load":
                 total += self.load(item, lane)
             else:
