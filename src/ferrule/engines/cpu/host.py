@@ -36,6 +36,7 @@ from ferrule.shapes.guards import Comparison
 
 NAME = "ferrule_program"
 _STACK_BYTES = 16 << 10
+_TURNS_PER_POLL = 8
 
 
 def emit_host(module: Module, plan: Plan, kernels: Mapping[Verified, str]) -> None:
@@ -57,6 +58,8 @@ class _Host:
         self.words = fn.stack("i64", 1 + widest)
         self.sizes: Sizes
         self.exits: list[str] = []
+        self.polled = fn.stack("i64")
+        self.polled.store(0)
         self.mismatch, self.failed = fn.label(), fn.label()
 
     def stack_slots(self) -> dict[int, Value]:
@@ -221,6 +224,10 @@ class _Host:
         ):
             self.sizes.define(step.counter, turn)
             self.steps(step.body)
+            with self.fn.when((turn & _TURNS_PER_POLL - 1).eq(_TURNS_PER_POLL - 1)):
+                self.fn.jump_if(
+                    self.fn.call("i64", "ferrule_poll", self.status, self.polled).ne(abi.OK), self.failed
+                )
         self.fn.start(self.exits.pop())
 
     def gemm(self, step: Gemm) -> None:

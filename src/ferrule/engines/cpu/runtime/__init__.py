@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite
 
 from ferrule.engines.cache import DiskCache
-from ferrule.engines.cpu.runtime import abi, blas, cpython, entry, memory, threads
+from ferrule.engines.cpu.runtime import abi, blas, cpython, entry, memory, signals, threads
 from ferrule.engines.cpu.target import Target, compile_object, link
 from ferrule.engines.llvm.text import Module
 from ferrule.options import Options
@@ -54,5 +54,6 @@ def _source(target: Target) -> str:
     memory.define(module)
     threads.define(module, "llvm.x86.sse2.pause" if target.is_x86 else None)
     blas.define(module)
+    signals.define(module)
     entry.define(module)
     return str(module)

@@ -18,7 +18,7 @@ PROGRAM = ("ptr", "ptr", "ptr", "ptr")
 # The status of a call: a code, two values that go with it, and the effect that trapped.
 STATUS_WORDS = 4
 EFFECT = 3
-OK, MISMATCH, OUT_OF_MEMORY, TRAPPED, NEEDS_BLAS = range(5)
+OK, MISMATCH, OUT_OF_MEMORY, TRAPPED, NEEDS_BLAS, RAISED = range(6)
 
 #: What the runtime offers to programs.
 SERVICES = (
@@ -26,6 +26,7 @@ SERVICES = (
     "ferrule_release",
     "ferrule_reserve",
     "ferrule_parallel",
+    "ferrule_poll",
     "ferrule_blas_enter",
     "ferrule_blas_leave",
     "ferrule_blas",

@@ -180,7 +180,7 @@ class _Entry:
             thread = fn.call("ptr", "PyEval_SaveThread")
             fn.call("void", self.table.pointer(_RUN), status, self.sizes, self.data, self.results)
             fn.call("void", "PyEval_RestoreThread", thread)
-            fn.jump_if(status[0].eq(abi.OK) | status[0].eq(abi.MISMATCH), finished)
+            fn.jump_if(status[0].eq(abi.OK) | status[0].eq(abi.MISMATCH) | status[0].eq(abi.RAISED), finished)
             words = ", ".join(str(status[word]) for word in range(abi.STATUS_WORDS))
             handler = self.table.pointer(_ON_FAULT)
             mended = fn.emit(
