@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ferrule.dtypes import int64
-from ferrule.errors import ArgumentError, Error
+from ferrule.errors import ArgumentError, Error, OutOfRangeError
 from ferrule.graph import views
 from ferrule.graph.elementwise import choose
 from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, full, shown
@@ -75,6 +75,31 @@ class CheckIndex(Check):
 
     def failure(self, node: Node, first: int, second: int) -> Error:
         return out_of_range(first % (1 << 64) if node.args[0].dtype.kind == "u" else first, second)
+
+
+class CheckLabel(Check):
+    """Numbers of classes, of which there are `size`. Unlike an index, a label can't count from the end."""
+
+    def infer(self, rules: Rules, x: Typed, *, size: Dim) -> ArrayType:
+        rules.kind(x.dtype, "iu")
+        return ArrayType(x.shape, x.dtype)
+
+    def reference(self, x: Data, *, size: int) -> Data:
+        if (bad := (x < 0) | (x >= size)).any():
+            raise _no_such_class(int(x[bad][0]), size)
+        return x
+
+    def failure(self, node: Node, first: int, second: int) -> Error:
+        return _no_such_class(first % (1 << 64) if node.dtype.kind == "u" else first, second)
+
+
+def _no_such_class(label: int, size: int) -> Error:
+    return OutOfRangeError(
+        f"label {label} is out of range for {size} classes",
+        index=label,
+        size=size,
+        fix=f"number the classes from 0 to {size - 1}",
+    )
 
 
 class CheckSign(Check):
@@ -186,6 +211,7 @@ def positions_along(axis: int, shape: Shape) -> Node:
 
 concat = Concat("concat")
 check_index = CheckIndex("check_index")
+check_label = CheckLabel("check_label")
 check_exponent = CheckSign(
     "check_exponent", "an integer can't be raised to the negative power {}", "make the base a float"
 )

@@ -70,6 +70,20 @@ class Extreme(Reduction):
         return elementwise.scale(sum_(choose(chosen, tangents[0], 0), axes=axes), 1 / ties)
 
 
+class Peak(Reduction):
+    """The greatest element, or `-inf` of none, with no derivative: the shift that steadies a softmax."""
+
+    def infer(self, rules: Rules, x: Typed, *, axes: tuple[int, ...]) -> ArrayType:
+        rules.kind(x.dtype, "f")
+        return ArrayType(tuple(size for axis, size in enumerate(x.shape) if axis not in axes), x.dtype)
+
+    def reference(self, x: Data, *, axes: tuple[int, ...]) -> Data:
+        return np.asarray(np.max(x, axis=axes, initial=-math.inf))
+
+    def jvp(self, node: Node, *tangents: Any) -> Tangent:
+        return None
+
+
 class Sum(Reduction):
     linear = True
 
@@ -142,6 +156,7 @@ def _adjoint(x: Node) -> Node:
 sum_ = Sum("sum", elementwise.add, np.add)
 prod = Product("prod", elementwise.multiply, np.multiply)
 max_ = Extreme("max", elementwise.maximum, np.maximum)
+peak = Peak("peak", elementwise.maximum, np.maximum)
 min_ = Extreme("min", elementwise.minimum, np.minimum)
 any_ = Reduction("any", elementwise.or_, np.logical_or)
 all_ = Reduction("all", elementwise.and_, np.logical_and)

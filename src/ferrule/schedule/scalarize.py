@@ -165,6 +165,11 @@ def _check_index(node: Node, index: Index, parts: Parts) -> Parts:
     return _unless_trapped(position.cast(uint64) >= size.cast(uint64), parts[0], node.attrs["size"], position)
 
 
+def _check_label(node: Node, index: Index, parts: Parts) -> Parts:
+    bad = parts[0].cast(uint64) >= index_term(node.attrs["size"]).cast(uint64)
+    return _unless_trapped(bad, parts[0], node.attrs["size"], parts[0])
+
+
 _OTHERS: dict[str, Callable[..., Parts]] = {
     sources.constant.name: lambda node, index: _constant(node.attrs["value"].data[()], node.dtype),
     sources.iota.name: lambda node, index: (index_term(index[0]),),
@@ -172,6 +177,7 @@ _OTHERS: dict[str, Callable[..., Parts]] = {
     elementwise.cast.name: _cast,
     indexing.check_index.name: _check_index,
     indexing.check_count.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
+    indexing.check_label.name: _check_label,
     indexing.check_exponent.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
 }
 
