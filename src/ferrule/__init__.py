@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from ferrule import dtypes, errors, extend
+from ferrule import dtypes, errors, extend, nn, optim, random, special
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
 from ferrule.array.core import Array
@@ -89,10 +89,14 @@ __all__ = [
     "load",
     "nan",
     "newaxis",
+    "nn",
+    "optim",
     "pi",
     "placeholder",
+    "random",
     "save",
     "scan",
+    "special",
     "synchronize",
     "uint8",
     "uint16",
