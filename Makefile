@@ -30,5 +30,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev .venv/bench: .venv/%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*,models]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*,examples,models]"
 	touch $@

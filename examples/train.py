@@ -1,0 +1,109 @@
+"""Train a small convolutional classifier on scikit-learn's 8 x 8 images of digits, and plot its loss."""
+
+import argparse
+import math
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from rich.progress import track
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+import ferrule as fr
+from ferrule import nn, optim, random
+
+EPOCHS, BATCH = 20, 64
+
+#: The shape of each layer's weight, outputs first.
+LAYERS = {"conv1": (16, 1, 3, 3), "conv2": (32, 16, 3, 3), "dense": (10, 32 * 4 * 4)}
+
+
+def initial_layer(key, shape):
+    """A weight scaled so that activations keep their size through `relu`, and a bias."""
+    weight = random.normal(key, shape, fr.float32) * math.sqrt(2 / math.prod(shape[1:]))
+    return weight, fr.zeros(shape[0], fr.float32)
+
+
+def predict(params, images, key=None):
+    """A score for each digit. Given a key it drops features at random, as training needs."""
+    x = nn.relu(nn.conv2d(images, *params["conv1"], padding=1))
+    x = nn.relu(nn.conv2d(x, *params["conv2"], padding=1))
+    x = fr.reshape(nn.max_pool2d(x, 2), (x.shape[0], -1))
+    if key is not None:
+        x = nn.dropout(key, x, 0.3)
+    return nn.linear(x, *params["dense"])
+
+
+def loss_of(params, images, labels, key=None):
+    return nn.cross_entropy(predict(params, images, key), labels)
+
+
+@fr.jit
+def evaluate(params, images, labels):
+    """The loss and the accuracy."""
+    scores = predict(params, images)
+    return nn.cross_entropy(scores, labels), fr.mean(fr.argmax(scores, axis=1) == labels)
+
+
+def train(images, labels, held_out, seed):
+    """The loss of each step, and the held-out loss and accuracy after each epoch."""
+    init_key, order_key, dropout_key = random.split(random.key(seed), 3)
+    keys = random.split(init_key, len(LAYERS))
+    params = {
+        name: initial_layer(key, shape) for key, (name, shape) in zip(keys, LAYERS.items(), strict=True)
+    }
+    starts = range(0, len(images), BATCH)
+    optimizer = optim.adamw(optim.cosine_decay(0.01, EPOCHS * len(starts)))
+    state = optimizer.init(params)
+
+    # The batch size is symbolic, so the short batch that ends an epoch needs no second compilation.
+    @fr.jit(shapes={"images": "n 1 8 8", "labels": "n"})
+    def step(params, state, images, labels):
+        key = random.fold_in(dropout_key, state["step"])
+        loss, grads = fr.value_and_grad(loss_of)(params, images, labels, key)
+        return *optimizer.step(params, optim.clip_by_global_norm(grads, 1.0), state), loss
+
+    losses, scores = [], []
+    for epoch in track(range(EPOCHS), "Training"):
+        order = np.asarray(random.permutation(random.fold_in(order_key, epoch), len(images)))
+        for start in starts:
+            batch = order[start : start + BATCH]
+            params, state, loss = step(params, state, images[batch], labels[batch])
+            losses.append(float(loss))
+        scores.append([float(value) for value in evaluate(params, *held_out)])
+    print(f"Steps: {len(losses)}. Compilations of the step: {step.stats.compilations}.")
+    return np.array(losses), np.array(scores)
+
+
+def plot(losses, scores, path):
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    epochs = np.arange(1, EPOCHS + 1)
+    axes.plot(np.linspace(0, EPOCHS, len(losses)), losses, linewidth=0.7, alpha=0.6, label="training batch")
+    axes.plot(epochs, scores[:, 0], marker="o", markersize=4, label="held out")
+    axes.set(xlabel="epoch", ylabel="cross entropy", yscale="log", xticks=range(0, EPOCHS + 1, 5))
+    axes.set_title(f"Digits: {scores[-1, 1]:.1%} held-out accuracy")
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=130)
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plot", type=Path, default=Path("loss.png"), help="where the plot goes")
+    args = parser.parse_args(argv)
+
+    digits = load_digits()
+    pixels = (digits.images[:, None] / 16).astype(np.float32)
+    images, test_images, labels, test_labels = train_test_split(
+        pixels, digits.target, test_size=0.25, stratify=digits.target, random_state=0
+    )
+    losses, scores = train(images, labels, (test_images, test_labels), args.seed)
+    print(f"Held-out accuracy: {scores[-1, 1]:.1%} of {len(test_labels)} images.")
+    plot(losses, scores, args.plot)
+    print(f"The loss is plotted in {args.plot}.")
+
+
+if __name__ == "__main__":
+    main()
