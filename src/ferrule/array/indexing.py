@@ -18,7 +18,7 @@ from ferrule.array.grids import positions
 from ferrule.array.manipulation import moveaxis, ravel, require_rank, reshape
 from ferrule.array.size import as_dim, as_int, computed_size
 from ferrule.dtypes import bool_, int64
-from ferrule.errors import ArgumentError, IndexingError, RankError, ShapeError
+from ferrule.errors import ArgumentError, IndexingError, MaskShapeError, RankError, ShapeError
 from ferrule.graph import indexing, shown, sources, views
 from ferrule.shapes import (
     Dim,
@@ -193,13 +193,11 @@ def _parse(x: Array, key: Any) -> _Key:
 
 def _check_mask(mask: Array, sizes: Shape, x: Array) -> None:
     why = f"a mask of shape {shown(mask._shape)} must match the axes that it indexes in {shown(x._shape)}"
-    fixed = [
-        (a, b) for a, b in zip(mask._shape, sizes, strict=False) if isinstance(a, int) and isinstance(b, int)
-    ]
-    if mask.ndim != len(sizes) or any(a != b for a, b in fixed):
-        raise IndexingError(why, fix="make the mask from the array itself, or broadcast it")
+    fix = "make the mask from the array itself, or broadcast it"
+    if mask.ndim != len(sizes):
+        raise IndexingError(why, fix=fix)
     for a, b in zip(mask._shape, sizes, strict=True):
-        require(Guard(a, "==", b, why, "make the mask from the array itself"))
+        require(Guard(a, "==", b, why, fix, raises=MaskShapeError))
 
 
 def _read(item: Any) -> Any:

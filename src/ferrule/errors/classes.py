@@ -79,6 +79,10 @@ class ConstraintError(ShapeError):
     right_value: int | None
 
 
+class MaskShapeError(ConstraintError, IndexingError):
+    """A mask's shape isn't that of the axes that it indexes."""
+
+
 class SizeError(ValidationError, ValueError):
     """A size expression has no usable value."""
 

@@ -36,6 +36,7 @@ class Guard:
     instruction: str = ""
     site: Site | None = None
     dtype: DType | None = None
+    raises: type[ConstraintError] = ConstraintError
 
     def comparisons(self) -> list[Comparison]:
         """The guard in the three comparisons that engines know."""
@@ -95,7 +96,7 @@ class Guard:
             message = f"{self.why}: {left} against {right}" if self.relation == "==" else self.why
         else:
             message = f"{self.why}: this needs {self}{detail}"
-        return ConstraintError(
+        return self.raises(
             message,
             fix=self.fix,
             family=self.family,
