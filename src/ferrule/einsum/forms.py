@@ -123,17 +123,17 @@ class Forms:
                         yield copies + self.matmul_cost(step), step
 
     def arrangements(self, x: Operand, other: Operand, depth: Labels, result: Labels) -> list[Labels]:
-        """The layouts worth trying for `x`: its own if `depth` is one run there, and that of the best copy."""
+        """The layouts worth trying for `x`: its own if `depth` is one run there, and those of a copy."""
         kept = among(result, x.layout)
         shared, own = among(kept, other.layout), without(kept, other.layout)
         in_place = len(runs(depth, x.layout)) == 1
         if in_place and len(runs(own, x.layout)) <= 1:
             return [x.layout]
-        # An input is copied fastest along its rows. A product, though, would be stored straight into such a
-        # copy, in slivers; a copy that changes the last axis leaves the product whole.
-        depth_last = (x.layout[-1] in depth) == (x.tensor < self.inputs)
-        copy = shared + own + depth if depth_last else shared + depth + own
-        return [x.layout, copy] if in_place else [copy]
+        copies = [shared + depth + own, shared + own + depth]
+        if x.tensor >= self.inputs:
+            # A product would be stored in slivers, straight into a copy that keeps its last axis last.
+            copies = [copy for copy in copies if copy[-1] != x.layout[-1]][:1] or copies[:1]
+        return [x.layout, *copies] if in_place else copies
 
     def matmul(self, left: Operand, right: Operand, depth: Labels, result: Labels) -> Matmul:
         *batch, columns = runs(result, left.layout, right.layout)

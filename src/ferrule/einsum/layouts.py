@@ -6,6 +6,7 @@ each with the steps that lead to it, and the choice among them is left to the co
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,17 +14,24 @@ from ferrule.einsum.forms import Forms, Loops, Matmul, Operand, Step, among, run
 from ferrule.einsum.notation import Labels
 from ferrule.einsum.order import Network, Pair
 
-#: The layouts kept for a tensor, unless it takes part in less than this share of the work.
+#: The layouts kept for a tensor.
 _BEAM = 6
-_NEGLIGIBLE = 0.005
+#: The pairs of operand layouts that are tried in all, beyond one a step. Steps get them by their share of work.
+_BUDGET = 100
 
 
 class _Option(NamedTuple):
     #: Of the tensor and all that it is made from.
     cost: float
+    #: The cost of the copy that its consumer is likely to need.
+    debt: float = 0
     step: Step | None = None
     #: The layouts in which the step's operands are made.
     sources: tuple[Operand, ...] = ()
+
+    @property
+    def outlook(self) -> float:
+        return self.cost + self.debt
 
 
 def plain_steps(network: Network, pairs: Sequence[Pair]) -> list[Step]:
@@ -72,27 +80,26 @@ class _Search:
 
     def extend(self, tensor: int, pair: Pair) -> None:
         found: dict[Labels, _Option] = {}
-        for left, first in self.options[pair.left].items():
-            for right, second in self.options[pair.right].items():
-                a, b = Operand(pair.left, left), Operand(pair.right, right)
-                for layout in dict.fromkeys(self.candidates(tensor, left, right, pair.kept)):
-                    cost, step = self.forms.cheapest(a, b, layout)
-                    cost += first.cost + second.cost
-                    if layout not in found or cost < found[layout].cost:
-                        found[layout] = _Option(cost, step, (a, b))
-        ranked = sorted(found, key=lambda layout: found[layout].cost + self.debt(tensor, layout))
-        self.options.append(
-            {layout: found[layout] for layout in ranked[: _BEAM if self.matters(tensor) else 1]}
-        )
+        operands = itertools.product(self.options[pair.left].items(), self.options[pair.right].items())
+        promising = sorted(operands, key=lambda both: sum(option.outlook for _, option in both))
+        for (left, first), (right, second) in promising[: 1 + self.effort(tensor)]:
+            a, b = Operand(pair.left, left), Operand(pair.right, right)
+            for layout in dict.fromkeys(self.candidates(tensor, left, right, pair.kept)):
+                cost, step = self.forms.cheapest(a, b, layout)
+                cost += first.cost + second.cost
+                if layout not in found or cost < found[layout].cost:
+                    found[layout] = _Option(cost, self.debt(tensor, layout), step, (a, b))
+        self.options.append(dict(sorted(found.items(), key=lambda item: item[1].outlook)[:_BEAM]))
 
-    def matters(self, tensor: int) -> bool:
-        return self.work[tensor] + self.work.get(self.consumer.get(tensor, -1), 0) > _NEGLIGIBLE * self.total
+    def effort(self, tensor: int) -> int:
+        """A layout matters to the step that makes it and to the one that reads it."""
+        work = self.work[tensor] + self.work.get(self.consumer.get(tensor, -1), 0)
+        return _BUDGET * work // (2 * self.total)
 
     def summed_next(self, tensor: int, layout: Labels) -> Labels:
         return tuple(label for label in layout if self.fate[label][0] == self.consumer.get(tensor))
 
     def debt(self, tensor: int, layout: Labels) -> float:
-        """The cost of the copy that a layout is likely to need."""
         if tensor not in self.consumer:
             return self.forms.copy_cost(layout, self.network.output)
         depth = self.summed_next(tensor, layout)
@@ -114,7 +121,7 @@ class _Search:
             for soonest_last in (True, False):
                 ordered = self.by_fate(rows, soonest_last=soonest_last)
                 yield b[:at] + ordered + among(b[at:], kept)
-                if self.matters(tensor):
+                if self.effort(tensor):
                     yield shared + ordered + self.by_fate(columns, soonest_last=False)
                     yield shared + ordered + self.by_fate(columns, soonest_last=True)
                     yield self.gathered(tensor, shared + ordered + columns)
@@ -135,7 +142,7 @@ class _Search:
         pending = [Operand(len(self.options) - 1, next(iter(self.options[-1])))]
         while pending:
             tensor, layout = pending.pop()
-            _, step, sources = self.options[tensor][layout]
+            *_, step, sources = self.options[tensor][layout]
             if step is not None:
                 steps[tensor] = step
             pending += sources
