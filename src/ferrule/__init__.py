@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from ferrule import dtypes, errors, extend, nn, optim, random, special
+from ferrule import dtypes, errors, extend, fft, nn, optim, random, special
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
 from ferrule.array.core import Array
@@ -70,6 +70,7 @@ __all__ = [
     "einsum_path",
     "errors",
     "extend",
+    "fft",
     "float16",
     "float32",
     "float64",
