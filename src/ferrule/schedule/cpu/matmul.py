@@ -141,7 +141,7 @@ class _Kernel:
             if self.packed_left
             else (writer.buffers[left.buffer], stride(left.offset, stretch.var) or 0)
         )
-        with self.steps(row, stretch, following) as step:
+        with self.steps(rows, row, stretch, following) as step:
             right = builder.load(self.panels.buffer, step * self.lanes + writer.lane)
             along = step * writer.dim(apart)
             for total, start in zip(sums, starts, strict=True):
@@ -157,21 +157,25 @@ class _Kernel:
             return self.writer.position(self.matmul.left)
 
     @contextlib.contextmanager
-    def steps(self, row: Value, stretch: Span, following: Value) -> Iterator[Value]:
+    def steps(self, rows: Span, row: Value, stretch: Span, following: Value) -> Iterator[Value]:
         """The loop along the stretch. Packing would otherwise wait for memory while nothing is multiplied,
         so the first blocks each prefetch a share of the next panel, a few lines between every few steps."""
         builder, writer, right = self.builder, self.writer, self.matmul.right
         line, buffer = _LINE_BYTES // self.dtype.itemsize, writer.buffers[right.data.buffer]
         down, across = (stride(right.data.offset, var) or 0 for var in (stretch.var, self.matmul.column))
         apart, lines = (writer.dim(across), self.lanes) if down == 1 else (writer.dim(down), line)
-        share = max(lines // _PREFETCH_BLOCKS, 1)
+        blocks = unsigned(
+            "floor_divide", rows.length + (self.rows_at_once - 1), row.lift(self.rows_at_once)
+        ).min(_PREFETCH_BLOCKS)
+        share = unsigned("floor_divide", blocks + (lines - 1), blocks)
         first = following + unsigned("floor_divide", row, row.lift(self.rows_at_once)) * share * apart
+        if down != 1:  # a row that isn't aligned spans two lines, and this panel has brought in the first
+            first += writer.dim(across) * (self.lanes - 1)
         early = row < _PREFETCH_BLOCKS * self.rows_at_once
         between = early.select(builder.constant(line), self.stretch)
         with builder.loop(0, stretch.length, between) as start:
-            with builder.when(early):
-                for k in range(share):
-                    builder.add(ir.Prefetch(buffer.name, (first + start * writer.dim(down) + apart * k).expr))
+            with builder.loop(0, early.select(share, 0)) as k:
+                builder.add(ir.Prefetch(buffer.name, (first + start * writer.dim(down) + apart * k).expr))
             with builder.loop(start, stretch.length.min(start + between)) as step:
                 yield step
 
