@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.special
+import standard
 
 DTYPES = [
     "bool",
@@ -31,7 +32,7 @@ SIZES = [0, 1, 1, 2, 3, 5, 7, 13, 17, 37]
 BUILD_SIZES = {"a": 11, "b": 19, "c": 29}
 MAX_ELEMENTS = 40_000
 
-NUMPY = types.SimpleNamespace(**{**vars(np), "erf": scipy.special.erf})
+NUMPY = types.SimpleNamespace(**{**vars(np), "erf": scipy.special.erf, "floor_divide": standard.floor_divide})
 
 
 @dataclass
@@ -173,7 +174,7 @@ def arithmetic(program, rng):
             "x * y",
             "x / y",
             "x * x - y",
-            "x // y",
+            "xp.floor_divide(x, y)",
             "x % y",
             "x * 3",
             "0.5 - x",

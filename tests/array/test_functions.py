@@ -149,3 +149,9 @@ def test_arrays_print_readably():
     assert repr(fr.asarray([[1, 2]])) == "Array([[1, 2]], dtype=int64)"
     assert repr(fr.zeros((0, 3))) == "Array([], shape=(0, 3), dtype=float64)"
     assert f"{fr.asarray([1.5, 2])} {fr.asarray(0.25)} {fr.asarray(0.25):.1f}" == "[1.5 2. ] 0.25 0.2"
+
+
+def test_floor_division_with_an_infinity_follows_the_standard():
+    a, b = np.array([np.inf, np.inf, 1, -1, 1, 1]), np.array([2, -2, -np.inf, np.inf, np.inf, 0.1])
+    for divide in (fr.floor_divide, fr.jit(fr.floor_divide)):
+        assert repr(divide(a, b).tolist()) == "[inf, -inf, -0.0, -0.0, 0.0, 9.0]"

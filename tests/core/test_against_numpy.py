@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+import standard
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule as fr
@@ -25,7 +26,7 @@ def sample(dtype):
 
 def agree(name, *args, **kwargs):
     try:
-        want = np.asarray(getattr(np, name)(*args, **kwargs))
+        want = np.asarray(getattr(standard, name)(*args, **kwargs))
     except (TypeError, ValueError, OverflowError) as error:
         with pytest.raises(fr.Error) as caught:
             getattr(fr, name)(*args, **kwargs)

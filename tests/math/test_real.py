@@ -2,6 +2,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
+import standard
 
 import ferrule as fr
 
@@ -134,4 +135,4 @@ def test_arithmetic_has_numpys_bits(name, dtype, accuracy, edges, assert_same):
         (divisors, subnormals),
     ]
     args = [np.concatenate(column) for column in zip(*pairs, strict=True)]
-    assert_same(compiled(name, *args), getattr(np, name)(*args), args)
+    assert_same(compiled(name, *args), getattr(standard, name)(*args), args)

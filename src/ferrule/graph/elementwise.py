@@ -214,6 +214,12 @@ def _multiply(a: Data, b: Data) -> Data:
     return _from_parts(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
 
+def _floor_divide(a: Data, b: Data) -> Data:
+    result: Data = np.floor_divide(a, b)
+    # With an infinity, the Array API standard wants the true quotient, where NumPy gives NaN or -1.
+    return np.where(np.isinf(a) | np.isinf(b), a / b, result) if a.dtype.kind == "f" else result
+
+
 def _power(base: Data, exponent: Data) -> Data:
     # A broadcast exponent would send NumPy to shortcuts such as sqrt, which differ at -0.0 and -inf.
     result: Data = np.power(np.ravel(base), np.ravel(exponent)).reshape(base.shape)
@@ -281,7 +287,7 @@ divide = Elementwise(
     slopes=[lambda a, b, y: 1 / b, lambda a, b, y: -(y * (1 / b))],
     adjoints=[lambda g, a, b: scale(g, conj(1 / b)), None],
 )
-floor_divide = Elementwise("floor_divide", np.floor_divide, 2, "iuf", cost=40, slopes=[None, None])
+floor_divide = Elementwise("floor_divide", _floor_divide, 2, "iuf", cost=40, slopes=[None, None])
 remainder = Elementwise(
     "remainder",
     np.remainder,

@@ -47,7 +47,9 @@ def floor_divide(x: Value, y: Value) -> Value:
     below = nearly.apply("floor")
     whole = (nearly - below > 0.5).select(below + 1, below)
     quotient = x / y
-    return y.eq(0).select(quotient, whole.apply("copysign", quotient))
+    # With an infinity, the Array API standard wants the true quotient, where those two give NaN or -1.
+    is_plain = y.eq(0) | abs(x).eq(math.inf) | abs(y).eq(math.inf)
+    return is_plain.select(quotient, whole.apply("copysign", quotient))
 
 
 def _overshot(rest: Value, y: Value) -> Value:
