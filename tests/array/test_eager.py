@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import ferrule as fr
 
 
-@pytest.mark.parametrize("name", ["add", "multiply", "divide", "floor_divide", "maximum", "greater", "hypot"])
+@pytest.mark.parametrize("name", ["add", "multiply", "divide", "remainder", "maximum", "greater", "hypot"])
 def test_the_shortcut_gives_what_the_general_way_gives(name):
     """A NumPy array as the operand takes the general way."""
     function = getattr(fr, name)

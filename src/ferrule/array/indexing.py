@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.array import eager
+from ferrule.array import eager, shortcut
 from ferrule.array.axes import one_axis
 from ferrule.array.conversion import as_array, broadcast, stretch
 from ferrule.array.core import Array
@@ -51,6 +51,11 @@ class _Key:
     def chosen(self) -> list[int]:
         return [axis for axis, item in enumerate(self.items) if not isinstance(item, slice)]
 
+    @property
+    def is_sliced(self) -> bool:
+        slices = (item for item in self.items if isinstance(item, slice))
+        return any(part is not None for item in slices for part in (item.start, item.stop, item.step))
+
     def ranges(self) -> dict[str, Any]:
         """The attributes of the slice, which leaves the chosen axes whole."""
         pairs = zip(self.items, self.shape, strict=True)
@@ -72,13 +77,19 @@ class _Key:
 
 def getitem(x: Array, key: Any) -> tuple[Array, bool]:
     """The selection, and whether NumPy would give a view."""
+    if (view := shortcut.view(x, key)) is not None:
+        return Array(view), True
     parsed = _parse(x, key)
-    x = apply(views.slice_, _reshaped(x, parsed.shape), **parsed.ranges())
+    x = _reshaped(x, parsed.shape)
+    if parsed.place is None or parsed.is_sliced:
+        x = apply(views.slice_, x, **parsed.ranges())
     if parsed.place is None:
         for axis in reversed(parsed.chosen):
             x = apply(views.pick, x, axis=axis, position=parsed.items[axis])
         return x, True
     indices = parsed.indices()
+    if parsed.chosen == list(range(len(indices))) and parsed.place == 0:
+        return apply(indexing.gather, x, *indices), False
     taken = apply(indexing.gather, moveaxis(x, parsed.chosen, range(len(indices))), *indices)
     return moveaxis(taken, range(indices[0].ndim), range(parsed.place, parsed.place + indices[0].ndim)), False
 
@@ -86,6 +97,8 @@ def getitem(x: Array, key: Any) -> tuple[Array, bool]:
 def updated(x: Array, key: Any, values: Any, mode: str = "set", *, reuse: bool = False) -> Array:
     """`x` with `values` set at, or added to, `key`. With `reuse`, the caller has no more need of the old `x`."""
     values = as_array(values, x.dtype)
+    if reuse and mode == "set" and _holds_alone(x) and shortcut.overwrite(x, key, values):
+        return x
     if (
         mode == "set"
         and values.ndim == 0
@@ -141,6 +154,8 @@ def _overwrite(
 
 def _holds_alone(x: Array) -> bool:
     """Every view and export of a buffer counts as a reference to the ndarray that owns it."""
+    if type(x._data) is not np.ndarray:
+        return False
     base = x._data.base
     owner = x._data.flags.owndata or (type(base).__name__ == "PyCapsule" and "NULL" in repr(base))
     return bool(owner and x._data.flags.writeable and _references(x) == _ONE_HOLDER)

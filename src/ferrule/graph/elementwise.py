@@ -13,7 +13,7 @@ import numpy as np
 from ferrule.dtypes import DType, as_dtype, bool_
 from ferrule.dtypes.promotion import complex_of, integer_range, real_part
 from ferrule.errors import DTypeError
-from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, shown
+from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, shown, widened
 from ferrule.shapes import Dim, Shape
 
 
@@ -145,7 +145,7 @@ class Cast(Primitive):
     def reference(self, x: Data, *, dtype: DType) -> Data:
         if x.dtype.kind != "f" or dtype.kind not in "iu":
             return x.astype(dtype.numpy)
-        x = np.asarray(x, as_dtype(x.dtype).arithmetic.numpy)  # which can hold the bounds
+        x = widened(x)  # which can hold the bounds
         low, high = integer_range(dtype)
         too_high = x >= float(high + 1)
         inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low))).astype(dtype.numpy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -236,21 +237,28 @@ class Primitive:
 
     def run(self, *args: Data, **attrs: Any) -> Data:
         """Check the operands as a graph would, then compute."""
-        types = [ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args]
-        dtype = self.infer(Rules(self.name), *types, **attrs).dtype
-        data = quietly().run(self.reference, *self.widened(args, types, attrs), **attrs)
-        return quietly().run(np.asarray, data, dtype.numpy) if dtype.is_narrow else np.asarray(data)
-
-    def widened(
-        self, args: Sequence[Data], types: Sequence[ArrayType], attrs: Mapping[str, Any]
-    ) -> Sequence[Data]:
-        """The operands as the reference takes them."""
-        if not (any(kind.dtype.is_narrow for kind in types) and self.widens(attrs)):
-            return args
-        return [np.asarray(arg, kind.dtype.arithmetic.numpy) for arg, kind in zip(args, types, strict=True)]
+        check = _checked if args else _checked.__wrapped__  # a constant's data is too large for a key
+        dtype, widens = check(self, *[(arg.shape, arg.dtype) for arg in args], **attrs)
+        if not widens:
+            return np.asarray(quietly().run(self.reference, *args, **attrs))
+        wide = quietly().run(self.reference, *map(widened, args), **attrs)
+        return quietly().run(np.asarray, wide, dtype.numpy)
 
     def __repr__(self) -> str:
         return self.name
+
+
+@functools.lru_cache(maxsize=1024)
+def _checked(primitive: Primitive, /, *operands: tuple[Shape, Any], **attrs: Any) -> tuple[DType, bool]:
+    """The result's dtype, and whether operands must be widened. A shape rule costs more than a small array."""
+    types = [ArrayType(shape, as_dtype(dtype)) for shape, dtype in operands]
+    dtype = primitive.infer(Rules(primitive.name), *types, **attrs).dtype
+    return dtype, any(kind.dtype.is_narrow for kind in types) and primitive.widens(attrs)
+
+
+def widened(data: Data) -> Data:
+    """The data in the dtype that it computes in."""
+    return np.asarray(data, as_dtype(data.dtype).arithmetic.numpy)
 
 
 def no_rule(

@@ -13,7 +13,7 @@ import numpy as np
 from ferrule.dtypes import as_dtype, bool_
 from ferrule.errors.sites import user_site
 from ferrule.graph.graph import subgraphs
-from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, no_rule
+from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, no_rule, widened
 
 if TYPE_CHECKING:
     from ferrule.graph.batching import Batching
@@ -61,7 +61,8 @@ class Opaque(Primitive):
         types = [ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args]
         kinds = self.infer_all(Rules(self.name), *types, **attrs)
         with np.errstate(all="ignore"):
-            found = zip(self.reference_all(*self.widened(args, types, attrs), **attrs), kinds, strict=True)
+            operands = map(widened, args) if self.widens(attrs) else args
+            found = zip(self.reference_all(*operands, **attrs), kinds, strict=True)
             return tuple(
                 np.asarray(data, dtype.numpy if dtype.is_narrow else None) for data, (_, dtype) in found
             )
