@@ -14,7 +14,12 @@ from collections.abc import Sequence
 from ferrule._version import __version__
 from ferrule.errors import Error
 
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "check": "find tensor faults in Candle, PyTorch, NumPy or Ferrule source, without running it",
+    "contracts": "print what the source proves of each tensor, as JSON",
+    "query": "list the modules, functions, tensors, parameters or findings of some source",
+    "view": "write one HTML file that shows a model's modules, data flow and findings",
+}
 
 _BAD_USAGE = 2
 

@@ -1,0 +1,1 @@
+"""What Candle, PyTorch, NumPy and the two standard libraries do, as tables of rules."""

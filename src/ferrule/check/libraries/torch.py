@@ -1,0 +1,695 @@
+"""PyTorch's operations. A function and the method of the same name share a rule."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from itertools import accumulate, pairwise
+from operator import mul
+
+from ferrule.check.libraries import rules
+from ferrule.check.libraries.indexing import index
+from ferrule.check.libraries.rules import Rule, shape, table, tensor
+from ferrule.check.machine import sequences
+from ferrule.check.machine.facts import Context, differ
+from ferrule.check.machine.values import (
+    Axes,
+    Many,
+    Rest,
+    Seq,
+    Setting,
+    Size,
+    Tensor,
+    Unclear,
+    Unknown,
+    Value,
+    is_dim,
+    known_tensor,
+    present,
+    serial,
+)
+from ferrule.errors import DTypeError, RankError, ShapeError
+from ferrule.shapes import Dim, Shape, ceildiv, exact_quotient, total
+
+DTYPES = {"float": "f32", "double": "f64", "half": "f16", "bfloat16": "bf16", "long": "i64", "int": "i32"}
+DTYPES |= {"short": "i16", "bool": "bool", "uint8": "u8", "complex64": "c64", "complex128": "c128"}
+DTYPES |= {f"float{n}": f"f{n}" for n in (16, 32, 64)} | {f"int{n}": f"i{n}" for n in (8, 16, 32, 64)}
+_FLOATS = ("f16", "bf16", "f32", "f64")
+
+
+class LayoutConflict(ShapeError):
+    rule = "strided-view"
+
+
+def setting(value: Value, default: Value = None) -> Value:
+    """A dtype or a device, as an argument gives it."""
+    if value is None:
+        return default
+    if isinstance(value, str):
+        return "metal" if value == "mps" else value if value.partition(":")[0] in ("cpu", "cuda") else None
+    return value.value if type(value) is Setting else None
+
+
+def _made(
+    axes: Axes | Shape, default: Value, options: dict[str, Value], source: Tensor | None = None
+) -> Tensor:
+    grad = options.get("requires_grad", False)
+    dtype, device = (
+        setting(options.get("dtype"), default),
+        setting(options.get("device"), source.device if source else "cpu"),
+    )
+    axes = axes if isinstance(axes, Axes) else Axes(None, axes)
+    return Tensor(
+        axes, "torch", dtype, device, "contiguous", requires_grad=grad if isinstance(grad, bool) else None
+    )
+
+
+def _filled(cx: Context, *sizes: Value, size: Value = None, **options: Value) -> Tensor:
+    return _made(shape(cx, *(sizes or [size])), "f32", options)
+
+
+def _number_type(value: Value) -> str | None:
+    return (
+        "bool"
+        if isinstance(value, bool)
+        else "i64"
+        if is_dim(value)
+        else "f32"
+        if isinstance(value, float)
+        else None
+    )
+
+
+def _full(cx: Context, size: Value, fill_value: Value, **options: Value) -> Tensor:
+    return _made(shape(cx, size), _number_type(fill_value), options)
+
+
+def _new_filled(cx: Context, value: Value, *sizes: Value, **options: Value) -> Tensor:
+    x = tensor(cx, value)
+    return _made(shape(cx, *(sizes or [options.get("size")])), x.dtype, options, x)
+
+
+def _like(cx: Context, value: Value, *fill: Value, **options: Value) -> Tensor:
+    x = tensor(cx, value)
+    return _made(x.axes, x.dtype, options, x).but(layout=_kept(x))
+
+
+def _from_data(cx: Context, data: Value, **options: Value) -> Tensor:
+    axes, number = rules.data_axes(cx, data)
+    uniform = type(data) is not Seq or all(type(item) is type(number) for item in data.items)
+    result = _made(axes, _number_type(number) if uniform else None, options)
+    return (
+        result
+        if number is not None
+        else result.but(device=setting(options.get("device")), layout=None, requires_grad=None)
+    )
+
+
+def _arange(cx: Context, start: Value = 0, end: Value = None, step: Value = 1, **options: Value) -> Tensor:
+    bounds = (0, start, step) if end is None else (start, end, step)
+    return _made(rules.steps(cx, *bounds), "i64" if all(map(is_dim, bounds)) else None, options)
+
+
+def _randint(cx: Context, *args: Value, size: Value = None, **options: Value) -> Tensor:
+    return _made(shape(cx, args[-1] if size is None else size), "i64", options)
+
+
+def _kept(*tensors: Tensor) -> str | None:
+    return "contiguous" if all(x.layout == "contiguous" for x in tensors) else None
+
+
+def _same(cx: Context, value: Value, *args: Value, **options: Value) -> Tensor:
+    x = tensor(cx, value)
+    return x.like(layout=_kept(x))
+
+
+def _as(dtype: Value, cx: Context, x: Value, *args: Value, **options: Value) -> Tensor:
+    return _same(cx, x).but(dtype=dtype)
+
+
+def _inexact(cx: Context, value: Value, *args: Value, **options: Value) -> Tensor:
+    """Integers become floats, so only a float's dtype is known to stay."""
+    x = tensor(cx, value)
+    return _as(x.dtype if x.dtype in _FLOATS else None, cx, x)
+
+
+def _to(
+    cx: Context, x: Value, *targets: Value, dtype: Value = None, device: Value = None, **options: Value
+) -> Tensor:
+    result = _same(cx, x)
+    if "memory_format" in options:
+        result.layout = None
+    result.dtype, result.device = setting(dtype, result.dtype), setting(device, result.device)
+    for target in targets:
+        if other := known_tensor(target):
+            result.dtype, result.device = other.dtype, other.device
+        elif type(target) is Setting or isinstance(target, str):
+            setattr(result, getattr(target, "kind", "device"), setting(target))
+        elif not isinstance(target, bool):
+            result.dtype = result.device = None
+    return result
+
+
+def operand(cx: Context, value: Value) -> Tensor | None:
+    """The tensor that takes part in a broadcast, or None for a number."""
+    value = present(value)
+    if (
+        is_dim(value)
+        or isinstance(value, float | bool)
+        or (type(value) is Unknown and value.plain and not value.tensor)
+    ):
+        return None
+    if type(value) is Unknown and not value.tensor:
+        return Tensor(Axes(Rest(), ()), cx.library)  # it may be either, so it isn't marked as a tensor
+    return tensor(cx, value)
+
+
+def elementwise(cx: Context, *values: Value) -> Tensor:
+    tensors = [x for x in (operand(cx, value) for value in values) if x]
+    if not tensors:
+        raise Unclear
+    axes = reduce(partial(rules.broadcast, cx), (x.axes for x in tensors))
+    # A tensor without axes may be on the CPU whatever the others are on.
+    placed = [x for x in tensors if cx.facts.axes(x.axes).dims] or tensors[: len(tensors) == 1]
+    dtype = tensors[0].dtype if all(x.dtype == tensors[0].dtype for x in tensors) else None
+    whole = all(is_dim(value) or known_tensor(value) for value in values)
+    if len(tensors) < len(values) and dtype not in _FLOATS and (not whole or dtype == "bool"):
+        dtype = None
+    library = next((x.library for x in map(known_tensor, values) if x), cx.library)
+    return Tensor(axes, library, dtype, rules.same_device(*placed), _kept(*tensors))
+
+
+def _binary(cx: Context, input: Value, other: Value, **options: Value) -> Tensor:
+    return elementwise(cx, input, other)
+
+
+def divide(cx: Context, input: Value, other: Value) -> Tensor:
+    result = elementwise(cx, input, other)
+    return result if result.dtype in _FLOATS else result.but(dtype=None)
+
+
+def compare(cx: Context, input: Value, other: Value) -> Tensor:
+    return elementwise(cx, input, other).but(dtype="bool")
+
+
+def in_place(cx: Context, value: Value, other: Value, *args: Value, **options: Value) -> Tensor:
+    """The other operand must broadcast to `x`."""
+    x, y = tensor(cx, value), operand(cx, other)
+    if y:
+        rules.expand(cx, y, x.axes)
+    return x.like(layout=x.layout)
+
+
+def _masked_fill(cx: Context, input: Value, mask: Value, value: Value) -> Tensor:
+    x = tensor(cx, input)
+    return x.like(elementwise(cx, x, tensor(cx, mask)).axes)
+
+
+def where(cx: Context, condition: Value, input: Value, other: Value) -> Tensor:
+    dtype = elementwise(cx, input, other).dtype if known_tensor(input) and known_tensor(other) else None
+    return elementwise(cx, tensor(cx, condition), input, other).but(dtype=dtype)
+
+
+def _clamp(cx: Context, x: Value, min: Value = None, max: Value = None) -> Tensor:
+    return elementwise(cx, tensor(cx, x), *(bound for bound in (min, max) if bound is not None))
+
+
+def _multiplied(cx: Context, a: Tensor, b: Tensor, axes: Axes) -> Tensor:
+    mixed = a.dtype != b.dtype and a.dtype in _FLOATS and b.dtype in _FLOATS and cx.autocasts
+    return Tensor(
+        axes, "torch", None if mixed else rules.same_dtype(a, b), rules.same_device(a, b), "contiguous"
+    )
+
+
+def _matmul(cx: Context, input: Value, other: Value, rank: int | None = None) -> Tensor:
+    a, b = tensor(cx, input), tensor(cx, other)
+    if rank:
+        x, y = cx.ranked(a.axes, rank), cx.ranked(b.axes, rank)
+        for left, right in zip(x[:-2], y[:-2], strict=True):
+            cx.same(left, right, lambda: "the batches must be of one size", "use matmul, which broadcasts")
+    return _multiplied(cx, a, b, rules.matmul(cx, a, b))
+
+
+def _add_product(rank: int, cx: Context, input: Value, a: Value, b: Value, **scales: Value) -> Tensor:
+    return in_place(cx, _matmul(cx, a, b, rank), input)
+
+
+def _linear(cx: Context, input: Value, weight: Value, bias: Value = None) -> Tensor:
+    x, w = tensor(cx, input), tensor(cx, weight)
+    if w.parameter and isinstance(x.dtype, str) and x.dtype[0] in "iu":
+        raise DTypeError(f"a linear layer takes floats, not {x.dtype}", fix="convert the input with .float()")
+    return _multiplied(cx, x, w, rules.project(cx, x.axes, cx.ranked(w.axes, 2)))
+
+
+def _embedding(cx: Context, input: Value, weight: Value, *args: Value, **options: Value) -> Tensor:
+    ids, w = tensor(cx, input), tensor(cx, weight)
+    if ids.dtype in _FLOATS:
+        raise DTypeError(f"indices must be integers, not {ids.dtype}", fix="convert them with .long()")
+    return w.like(Axes(ids.axes.rest, (*ids.axes.dims, cx.ranked(w.axes, 2)[1])), "contiguous")
+
+
+def _reshape(cx: Context, value: Value, *sizes: Value, **named: Value) -> Tensor:
+    x = tensor(cx, value)
+    return rules.reshape(cx, x, shape(cx, *sizes, *named.values())).but(layout=_kept(x))
+
+
+def _view(cx: Context, value: Value, *sizes: Value, **named: Value) -> Tensor:
+    x = tensor(cx, value)
+    result = _reshape(cx, x, *sizes, **named)
+    old, new = cx.facts.axes(x.axes), cx.facts.axes(result.axes)
+    if not x.order or old.rest or new.rest:
+        return result
+    # A view can merge two neighbouring axes only if they are neighbours in memory, in that order.
+    memory, sure = x.order
+    kept = [(place, dim) for place, dim in zip(memory, old.dims, strict=True) if dim != 1]
+    places, ends = sorted(place for place, _ in kept), set(accumulate(new.dims, mul))
+    for end, ((a, _), (b, _)) in zip(accumulate((dim for _, dim in kept), mul), pairwise(kept), strict=False):
+        if places.index(b) != places.index(a) + 1 and end not in ends:
+            message = (
+                f"a view as {new} would merge axes of the transposed tensor {old} that lie apart in memory"
+            )
+            fix = "use reshape, or call .contiguous() first"
+            if sure and all(isinstance(dim, int) for dim in old.dims + new.dims):
+                raise LayoutConflict(message, fix=fix)
+            cx.warn(LayoutConflict.rule, f"view: {message}", fix)
+            break
+    return result
+
+
+def _unflatten(cx: Context, value: Value, dim: Value, sizes: Value) -> Tensor:
+    x, parts = tensor(cx, value), shape(cx, sizes)
+    if parts.rest:
+        raise Unclear
+    return rules.along(
+        cx, x, dim, lambda n: rules.reshape(cx, x.like((n,)), parts).axes.dims, len(parts.dims) - 1
+    )
+
+
+def squeeze(cx: Context, value: Value, dim: Value = None) -> Tensor:
+    x = tensor(cx, value)
+    rest, dims = cx.facts.axes(x.axes)
+    if dim is not None:
+        return rules.squeeze(cx, x, dim)
+    if rest or not all(n == 1 or differ(n, 1) for n in dims):
+        return x.like(Axes(Rest(), ()))
+    return x.like(tuple(n for n in dims if n != 1))
+
+
+def reverse_axes(cx: Context, value: Value) -> Tensor:
+    x = tensor(cx, value)
+    rest, dims = cx.facts.axes(x.axes)
+    return rules.vague(cx, x) if rest else rules.permuted(x, Axes(None, dims), range(len(dims))[::-1])
+
+
+def _expand(cx: Context, x: Value, *sizes: Value) -> Tensor:
+    return rules.expand(cx, x, shape(cx, *sizes))
+
+
+def _repeat(cx: Context, value: Value, *counts: Value) -> Tensor:
+    x, factors = tensor(cx, value), shape(cx, *counts)
+    axes = cx.facts.axes(x.axes)
+    if len(axes.dims) > len(factors.dims) and not factors.rest:
+        raise RankError(
+            f"the counts {factors} are fewer than the axes of {axes}", fix="give one for each axis"
+        )
+    return (
+        x.like(tuple(Size() for _ in factors.dims))
+        if axes.rest and not factors.rest
+        else rules.tile(cx, x, factors)
+    )
+
+
+def repeat_each(cx: Context, value: Value, repeats: Value, dim: Value = None, **options: Value) -> Tensor:
+    x, axis = (rules.flatten(cx, value), 0) if dim is None else (tensor(cx, value), dim)
+    return rules.along(cx, x, axis, lambda n: (n * rules.size(cx, repeats) if is_dim(repeats) else Size(),))
+
+
+def cat(cx: Context, tensors: Value, dim: Value = 0, axis: Value = None) -> Tensor:
+    parts, count = rules.members(cx, tensors)
+    dtype = parts[0].dtype if all(part.dtype == parts[0].dtype for part in parts) else None
+    parts = [part for part in parts if part.axes != Axes(None, (0,))] or parts  # PyTorch skips these
+    return rules.concat(cx, parts, dim if axis is None else axis, count).but(
+        dtype=dtype, device=rules.same_device(*parts)
+    )
+
+
+def _chunk(cx: Context, x: Value, chunks: Value, dim: Value = 0) -> Value:
+    def length(whole: Dim, position: int) -> Dim:
+        return (
+            ceildiv(whole, chunks) if position < chunks - 1 else whole - (chunks - 1) * ceildiv(whole, chunks)
+        )
+
+    return rules.pieces(cx, x, dim, chunks, length)
+
+
+def _split(cx: Context, value: Value, split_size: Value, dim: Value = 0) -> Value:
+    x, whole = tensor(cx, value), rules.axis_size(cx, value, dim)
+    if (items := sequences.listed(cx.facts, split_size)) is not None:
+        sizes = [rules.size(cx, item) for item in items]
+        cx.same(
+            total(sizes), whole, lambda: "the pieces must add up to the axis", "correct the sizes or the axis"
+        )
+    elif isinstance(whole, int) and isinstance(split_size, int) and 0 < whole <= 64 * split_size:
+        sizes = [min(split_size, whole - start) for start in range(0, whole, split_size)]
+    elif type(split_size) is Unknown and split_size.size is None:
+        return rules.some_pieces(cx, x, dim)
+    elif isinstance(count := exact_quotient(whole, step := rules.size(cx, split_size)), int) and count <= 64:
+        sizes = [step] * count
+    else:
+        return rules.some_pieces(cx, x, dim)
+    return Seq(tuple(rules.along(cx, x, dim, lambda _, n=n: (n,)).but(layout="strided") for n in sizes))  # type: ignore[misc]
+
+
+def _unbind(cx: Context, x: Value, dim: Value = 0) -> Value:
+    count, piece = rules.axis_size(cx, x, dim), rules.pick(cx, x, dim, 0)
+    return Seq((piece,) * count) if isinstance(count, int) and count <= 64 else Many(piece, count, serial())
+
+
+def reduction(result_type: Rule) -> Rule:
+    def rule(cx: Context, x: Value, dim: Value = None, keepdim: Value = False, **options: Value) -> Tensor:
+        result = rules.reduce_(cx, x, options.get("axis", dim), options.get("keepdims", keepdim))
+        return result.but(dtype=setting(options.get("dtype"), result_type(result.dtype)))
+
+    return rule
+
+
+def if_float(dtype: Value) -> Value:
+    return dtype if dtype in _FLOATS else None
+
+
+def _spread(
+    cx: Context, x: Value, dim: Value = None, unbiased: Value = None, keepdim: Value = False, **options: Value
+) -> Value:
+    return reduction(if_float)(cx, x, None if isinstance(dim, bool) else dim, keepdim, **options)
+
+
+def _norm(
+    cx: Context, x: Value, p: Value = None, dim: Value = None, keepdim: Value = False, **options: Value
+) -> Value:
+    return reduction(if_float)(cx, x, dim, keepdim, **options)
+
+
+def _with_positions(values: Tensor) -> Seq:
+    return Seq((values, values.but(dtype="i64")), "values and indices")
+
+
+def _extreme(cx: Context, x: Value, dim: Value = None, keepdim: Value = False) -> Value:
+    if known_tensor(dim):
+        return elementwise(cx, x, dim)
+    if dim is not None and not is_dim(dim):
+        raise Unclear
+    result = rules.reduce_(cx, x, dim, keepdim)
+    return result if dim is None else _with_positions(result)
+
+
+def _topk(cx: Context, x: Value, k: Value, dim: Value = -1, *args: Value, **options: Value) -> Seq:
+    return _with_positions(rules.narrow(cx, x, dim, 0, k).but(layout=None))
+
+
+def _along(
+    cx: Context, x: Value, dim: Value = None, *args: Value, dtype: Value = None, **options: Value
+) -> Tensor:
+    result = rules.on_axis(cx, x, dim)
+    return result.but(dtype=setting(dtype, result.dtype))
+
+
+def _gather(cx: Context, x: Value, dim: Value, index: Value) -> Tensor:
+    _, axes = cx.same_rank(tensor(cx, x).axes, tensor(cx, index).axes)
+    return rules.on_axis(cx, x, dim).like(axes)
+
+
+def _index_select(cx: Context, x: Value, dim: Value, index: Value) -> Tensor:
+    return rules.along(cx, tensor(cx, x), dim, lambda _: (rules.element_count(cx, index),))
+
+
+def _layer_norm(cx: Context, value: Value, normalized_shape: Value, *args: Value, **options: Value) -> Tensor:
+    x, wanted = tensor(cx, value), shape(cx, normalized_shape).dims
+    axes = cx.trailing(x.axes, len(wanted))
+    for back, dim in enumerate(reversed(wanted), 1):
+        rules.takes(cx, axes, -back, dim, "features")
+    return x.like()
+
+
+def _per_channel(cx: Context, value: Value, channels: Value, ranks: Value, *weights: Value) -> Tensor:
+    x, allowed = tensor(cx, value), sequences.listed(cx.facts, ranks) or ()
+    rest, dims = cx.facts.axes(x.axes)
+    if len(allowed) == 1 or (allowed and not rest and len(dims) not in allowed):
+        cx.ranked(x.axes, allowed[-1])
+    axes, at = rules.locate(cx, x, 1)
+    if at is not None:
+        rules.takes(cx, axes, at, rules.size(cx, channels), "channels")
+    return x.like()
+
+
+def _convolve(
+    count: int,
+    cx: Context,
+    input: Value,
+    weight: Value,
+    bias: Value = None,
+    stride: Value = 1,
+    padding: Value = 0,
+    dilation: Value = 1,
+    groups: Value = 1,
+) -> Tensor:
+    spatial = [rules.each(cx, option, count) for option in (stride, padding, dilation, 0)]
+    return rules.convolve(cx, tensor(cx, input), tensor(cx, weight), count, [*spatial, groups], False)
+
+
+def _deconvolve(
+    count: int,
+    cx: Context,
+    input: Value,
+    weight: Value,
+    bias: Value = None,
+    stride: Value = 1,
+    padding: Value = 0,
+    output_padding: Value = 0,
+    groups: Value = 1,
+    dilation: Value = 1,
+) -> Tensor:
+    spatial = [rules.each(cx, option, count) for option in (stride, padding, dilation, output_padding)]
+    return rules.convolve(cx, tensor(cx, input), tensor(cx, weight), count, [*spatial, groups], True)
+
+
+def _resized(cx: Context, value: Value, count: int, length: Rule, *options: Value) -> Tensor:
+    """Change each of the last `count` axes, by its size and its share of the options."""
+    x = tensor(cx, value)
+    rest, dims = cx.trailing(x.axes, count + 1)
+    rows = zip(dims[-count:], *(rules.each(cx, option, count) for option in options), strict=True)
+    return x.like(Axes(rest, (*dims[:-count], *(length(*row) for row in rows))))
+
+
+def _pool(
+    count: int,
+    cx: Context,
+    x: Value,
+    kernel_size: Value,
+    stride: Value = None,
+    padding: Value = 0,
+    *,
+    dilation: Value = 1,
+    ceil_mode: Value = False,
+    count_include_pad: Value = True,
+) -> Tensor:
+    length = partial(rules.window, cx) if ceil_mode is False else lambda *_: Size()
+    return _resized(cx, x, count, length, kernel_size, stride or kernel_size, padding, dilation)
+
+
+def _adaptive_pool(count: int, cx: Context, x: Value, output_size: Value) -> Tensor:
+    return _resized(cx, x, count, lambda old, new: old if new is None else rules.size(cx, new), output_size)
+
+
+def _interpolate(
+    cx: Context, value: Value, size: Value = None, scale_factor: Value = None, *args: Value, **options: Value
+) -> Tensor:
+    x, items = tensor(cx, value), sequences.listed(cx.facts, size)
+    rest, dims = Axes(None, cx.ranked(x.axes, len(items) + 2)) if items else cx.facts.axes(x.axes)
+    if rest or len(dims) < 3:
+        return rules.vague(cx, x)
+    if size is not None:
+        return _adaptive_pool(len(dims) - 2, cx, x, size)
+    return x.like(
+        (*dims[:2], *(n * scale_factor if isinstance(scale_factor, int) else Size() for n in dims[2:]))
+    )
+
+
+def _pad(cx: Context, value: Value, pad: Value, *args: Value, **options: Value) -> Tensor:
+    x, amounts = tensor(cx, value), sequences.listed(cx.facts, pad)
+    if amounts is None:
+        return rules.vague(cx, x)
+    rest, dims = cx.trailing(x.axes, len(amounts) // 2)
+    padded = list(dims)
+    for back, pair in enumerate(zip(amounts[::2], amounts[1::2], strict=False), 1):
+        padded[-back] = total((padded[-back], *pair)) if all(map(is_dim, pair)) else Size()
+    return x.like(Axes(rest, tuple(padded)))
+
+
+def _attention(cx: Context, query: Value, key: Value, value: Value, *args: Value, **options: Value) -> Tensor:
+    q, k, v = (cx.trailing(tensor(cx, x).axes, 2) for x in (query, key, value))
+    cx.same(
+        q.dims[-1],
+        k.dims[-1],
+        lambda: f"queries {q} and keys {k} must be equally wide",
+        "correct one of them",
+    )
+    batch = Axes(q.rest, q.dims[:-2])
+    if options.get("enable_gqa", False) is False:
+        batch = reduce(partial(rules.broadcast, cx), (Axes(x.rest, x.dims[:-2]) for x in (q, k, v)))
+    return tensor(cx, query).like(Axes(batch.rest, (*batch.dims, q.dims[-2], v.dims[-1])))
+
+
+def _loss(cx: Context, input: Value, target: Value, *, reduction: Value = "mean", **options: Value) -> Tensor:
+    return tensor(cx, input).like(() if reduction in ("mean", "sum") else Axes(Rest(), ())).but(dtype=None)
+
+
+def outer(cx: Context, a: Value, b: Value) -> Tensor:
+    a, b = tensor(cx, a), tensor(cx, b)
+    return elementwise(cx, a.like((*cx.ranked(a.axes, 1), 1)), b.like(cx.ranked(b.axes, 1))).but(layout=None)
+
+
+def _one_hot(cx: Context, x: Value, num_classes: Value = -1) -> Tensor:
+    return rules.unsqueeze(cx, x, -1, Size() if num_classes == -1 else rules.size(cx, num_classes)).but(
+        layout=None
+    )
+
+
+def shape_of(cx: Context, x: Value, dim: Value = None) -> Value:
+    return sequences.plain(cx.facts, tensor(cx, x).axes) if dim is None else rules.axis_size(cx, x, dim)
+
+
+def _device(cx: Context, type: Value, index: Value = None) -> Setting:
+    return Setting(
+        "device", setting(f"{type}:{index}" if type == "cuda" and isinstance(index, int) else type)
+    )
+
+
+def _stored(cx: Context, data: Value, **options: Value) -> Tensor:
+    """A module may be moved or cast after it is built, so what it stores has no fixed device or float dtype."""
+    x = tensor(cx, data)
+    return x.like().but(
+        dtype=x.dtype if isinstance(x.dtype, str) and x.dtype not in _FLOATS else None, device=None
+    )
+
+
+OPERATIONS = table(
+    ("zeros ones empty rand randn", _filled),
+    ("full", _full),
+    ("new_zeros new_ones new_empty", _new_filled),
+    ("new_full", lambda cx, x, size, fill_value, **options: _new_filled(cx, x, size, **options)),
+    ("zeros_like ones_like empty_like full_like rand_like randn_like", _like),
+    ("tensor as_tensor from_numpy", _from_data),
+    ("arange", _arange),
+    ("randint", _randint),
+    ("randperm", lambda cx, n, **options: _made((rules.size(cx, n),), "i64", options)),
+    ("linspace", lambda cx, start, end, steps, **options: _made((rules.size(cx, steps),), "f32", options)),
+    ("eye", lambda cx, n, m=None, **options: _made(shape(cx, n, n if m is None else m), "f32", options)),
+    (
+        "neg pos ~ relu relu6 gelu silu elu selu celu leaky_relu mish hardswish hardtanh hardsigmoid softplus",
+        _same,
+    ),
+    ("logsigmoid dropout dropout2d floor ceil round trunc sign square clone nan_to_num activation", _same),
+    (
+        "tril triu flip roll scatter scatter_add index_add index_fill index_put masked_scatter",
+        lambda cx, x, *_, **__: tensor(cx, x).like(),
+    ),
+    ("exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan tanh sigmoid erf reciprocal abs", _inexact),
+    ("isnan isinf isfinite logical_not", partial(_as, "bool")),
+    *(
+        (name, partial(_as, DTYPES[name]))
+        for name in ("float", "double", "half", "bfloat16", "long", "int", "bool")
+    ),
+    ("to", _to),
+    ("type", lambda cx, x, dtype: _as(setting(dtype) if type(dtype) is Setting else None, cx, x)),
+    ("type_as", lambda cx, x, other: _to(cx, x, tensor(cx, other))),
+    ("cpu", lambda cx, x: _to(cx, x, "cpu")),
+    (
+        "cuda",
+        lambda cx, x, device=None, **_: _to(cx, x, f"cuda:{device}" if isinstance(device, int) else "cuda"),
+    ),
+    ("numpy", lambda cx, x: tensor(cx, x).but(library="numpy")),
+    ("contiguous", lambda cx, x: tensor(cx, x).like(layout="contiguous")),
+    ("detach", lambda cx, x: tensor(cx, x).but(requires_grad=False, parameter=None)),
+    ("add sub mul pow remainder fmod floor_divide maximum minimum + - * ** // % & | ^ << >>", _binary),
+    ("div true_divide atan2 /", divide),
+    ("eq ne lt le gt ge logical_and logical_or == != < <= > >=", compare),
+    ("+= -= *= /= //= **= %= &= |= ^=", in_place),
+    ("masked_fill", _masked_fill),
+    ("where", where),
+    ("clamp clip clamp_min clamp_max", _clamp),
+    ("matmul @", _matmul),
+    ("mm", partial(_matmul, rank=2)),
+    ("bmm", partial(_matmul, rank=3)),
+    ("addmm", partial(_add_product, 2)),
+    ("baddbmm", partial(_add_product, 3)),
+    ("outer", outer),
+    ("einsum", rules.einsum),
+    ("linear", _linear),
+    ("embedding", _embedding),
+    ("view", _view),
+    ("reshape", _reshape),
+    ("view_as reshape_as", lambda cx, x, other: _reshape(cx, x, tensor(cx, other).axes)),
+    ("flatten ravel", lambda cx, x, start_dim=0, end_dim=-1: rules.flatten(cx, x, start_dim, end_dim)),
+    ("unflatten", _unflatten),
+    ("transpose swapaxes", lambda cx, x, dim0, dim1: rules.transpose(cx, x, dim0, dim1)),
+    ("t", reverse_axes),
+    ("permute", lambda cx, x, *order, **named: rules.permute(cx, x, *order, *named.values())),
+    ("unsqueeze", lambda cx, x, dim: rules.unsqueeze(cx, x, dim)),
+    ("squeeze", squeeze),
+    ("expand broadcast_to", _expand),
+    ("expand_as", lambda cx, x, other: rules.expand(cx, x, tensor(cx, other).axes)),
+    ("repeat", _repeat),
+    ("tile", lambda cx, x, *counts: rules.tile(cx, x, shape(cx, *counts))),
+    ("repeat_interleave", repeat_each),
+    ("narrow", lambda cx, x, dim, start, length: rules.narrow(cx, x, dim, start, length)),
+    ("select", rules.pick),
+    ("index", index),
+    ("cat concat concatenate", cat),
+    ("stack", lambda cx, tensors, dim=0: rules.stack(cx, tensors, dim)),
+    ("chunk", _chunk),
+    ("split", _split),
+    ("unbind", _unbind),
+    ("sum prod logsumexp", reduction(if_float)),
+    ("mean amax amin", reduction(lambda dtype: dtype)),
+    ("argmax argmin", reduction(lambda dtype: "i64")),
+    ("any all", reduction(lambda dtype: None)),
+    ("var std", _spread),
+    ("norm", _norm),
+    ("max min", _extreme),
+    ("topk", _topk),
+    ("sort", lambda cx, x, dim=-1, *_, **__: _with_positions(rules.on_axis(cx, x, dim))),
+    ("argsort", lambda cx, x, dim=-1, *_, **__: rules.on_axis(cx, x, dim).but(dtype="i64")),
+    ("softmax log_softmax", _along),
+    ("cumsum cumprod", lambda cx, x, dim, **options: _inexact(cx, _along(cx, x, dim, **options))),
+    ("normalize", lambda cx, x, p=2, dim=1, **_: _along(cx, x, dim)),
+    ("gather", _gather),
+    ("index_select", _index_select),
+    ("layer_norm rms_norm", _layer_norm),
+    ("batch_norm group_norm instance_norm", lambda cx, x, *_, **__: tensor(cx, x).like()),
+    ("per_channel", _per_channel),
+    *((f"conv{n}d", partial(_convolve, n)) for n in (1, 2, 3)),
+    *((f"conv_transpose{n}d", partial(_deconvolve, n)) for n in (1, 2, 3)),
+    *((f"max_pool{n}d avg_pool{n}d", partial(_pool, n)) for n in (1, 2, 3)),
+    *((f"adaptive_avg_pool{n}d adaptive_max_pool{n}d", partial(_adaptive_pool, n)) for n in (1, 2, 3)),
+    ("interpolate", _interpolate),
+    ("pad", _pad),
+    ("scaled_dot_product_attention", _attention),
+    ("cross_entropy nll_loss mse_loss l1_loss binary_cross_entropy binary_cross_entropy_with_logits", _loss),
+    ("one_hot", _one_hot),
+    ("size", shape_of),
+    ("dim ndimension", rules.rank),
+    ("numel nelement", rules.element_count),
+    ("item", lambda cx, x: Unknown(plain=True)),
+    ("device", _device),
+    ("Size", lambda cx, sizes: sizes),
+    ("Parameter Buffer", lambda cx, data, *_, **__: _stored(cx, data)),
+)
+
+ATTRIBUTES = table(
+    ("shape", shape_of),
+    ("ndim", rules.rank),
+    ("dtype", lambda cx, x: Setting("dtype", tensor(cx, x).dtype)),
+    ("device", lambda cx, x: Setting("device", tensor(cx, x).device)),
+    ("T", reverse_axes),
+    ("mT", lambda cx, x: rules.transpose(cx, x, -2, -1)),
+    ("data", OPERATIONS["detach"]),
+)

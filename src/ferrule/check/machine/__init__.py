@@ -1,0 +1,1 @@
+"""The abstract interpreter. Each value stands for everything that a run could hold in its place."""

@@ -1,0 +1,181 @@
+"""Reading and writing fields and items."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ferrule.check.libraries import dispatch
+from ferrule.check.machine import calls, declared, sequences
+from ferrule.check.machine.values import (
+    Axes,
+    Bound,
+    Choice,
+    Many,
+    Maybe,
+    Object,
+    Seq,
+    Span,
+    Super,
+    Table,
+    Tensor,
+    Unknown,
+    Value,
+    flow_of,
+    holds_layer,
+    known_tensor,
+    present,
+)
+from ferrule.check.source import syntax as s
+from ferrule.check.source.program import External
+
+if TYPE_CHECKING:
+    from ferrule.check.machine.interpreter import Machine
+
+MISSING = object()
+
+
+def attribute(m: Machine, base: Value, name: str) -> Value:
+    match base := present(base):
+        case Object():
+            value = field(m, base, name)
+            if value is MISSING:
+                return Unknown(flow=flow_of([base], deep=True))
+            return value.value if type(value) is Maybe and value.absent else value
+        case Choice():
+            return m.either([partial(attribute, m, option, name) for option in base.options])
+        case s.Class():
+            return _class_member(m, base, name)
+        case Seq() if name.isdigit():
+            return sequences.item(m.facts, base, int(name))
+        case Super():
+            method = m.program.method(getattr(base.receiver, "cls", base.after), name, base.after)
+            return Bound(method, base.receiver) if method else Unknown()
+        case External():
+            return dispatch.constant(f"{base.name}.{name}")
+        case Table() if name in base.entries:
+            return base.entries[name]
+    return dispatch.attribute(m, base, name)
+
+
+def field(m: Machine, base: Object, name: str) -> Value:
+    """The attribute, or `MISSING` if nothing that was read defines it."""
+    cls, value = base.cls, base.fields.get(name, MISSING)
+    lineage = m.program.lineage(cls)[0]
+    changes = not base.building and any(name in ancestor.module.volatile for ancestor in lineage)
+    if value is not MISSING and (not changes or holds_layer(value)):
+        return value
+    if cls.module.language == "rust":
+        label = f"{base.label}.{name}" if base.label and not changes else ""
+        value = declared.any_value(
+            m, getattr(cls.fields.get(name), "type", None), cls.module, label, bool(label)
+        )
+        return value if changes else base.fields.setdefault(name, value)
+    for ancestor in lineage:
+        if (method := ancestor.methods.get(name)) and value is MISSING:
+            if method.kind == "property":
+                return calls.call(m, method, [base], {})
+            return (
+                method
+                if method.kind == "function"
+                else Bound(method, cls if method.kind == "classmethod" else base)
+            )
+        if (default := getattr(ancestor.fields.get(name), "default", None)) and not changes:
+            value = m.constant(default, ancestor.module)
+            if not base.open or (value is not None and not base.label):
+                return value
+            break
+    if base.label and not changes:
+        return base.fields.setdefault(name, Unknown(f"{base.label}.{name}", given=True))
+    # A setting that changes is still a setting, and no tensor.
+    return Unknown(name, given=isinstance(value, int | float | Table)) if changes else MISSING
+
+
+def has_attribute(m: Machine, base: Value, name: Value) -> bool | None:
+    if type(base) is not Object or not isinstance(name, str):
+        return None
+    value = field(m, base, name)
+    if value is MISSING:
+        return None if base.open or not m.program.lineage(base.cls)[1] else False
+    return None if type(value) in (Unknown, Maybe) else True
+
+
+def _class_member(m: Machine, cls: s.Class, name: str) -> Value:
+    if variant := cls.variants.get(name):
+        return variant if variant.fields else Object(variant, {})
+    if method := m.program.method(cls, name):
+        return Bound(method, cls) if method.kind == "classmethod" else method
+    if name == "default" and "Default" in cls.options:
+        return Bound(declared.DEFAULT, cls)
+    for ancestor in m.program.lineage(cls)[0]:
+        if default := getattr(ancestor.fields.get(name), "default", None):
+            # The members of an `Enum` are not the values that are written.
+            return m.constant(default, ancestor.module) if m.program.lineage(cls)[1] else Unknown(plain=True)
+    return Unknown()
+
+
+def item(m: Machine, base: Value, index: Value) -> Value:
+    base = present(base)
+    if type(base) is Object and (method := m.program.method(base.cls, "__getitem__")):
+        return calls.call(m, method, [base, index], {})
+    if known_tensor(base) or (type(base) is Unknown and not base.plain and _is_array_index(index)):
+        return dispatch.operator(m, "index", [base, index])
+    match base := sequences.plain(m.facts, base):
+        case Table():
+            return base.entries.get(index, Unknown()) if isinstance(index, str | int) else Unknown()
+        case Seq() | Many() | Axes() | Span():
+            return sequences.item(m.facts, base, index)
+        case Unknown() if isinstance(index, int | str):
+            return base.member(index)
+        case str() if isinstance(index, int) and -len(base) <= index < len(base):
+            return base[index]
+    return Unknown(plain=getattr(base, "given", False), flow=flow_of([base], deep=True))
+
+
+def _is_array_index(index: Value) -> bool:
+    return type(index) is Seq and any(type(part) is Span or part is ... for part in index.items)
+
+
+def store(m: Machine, place: s.Node, value: Value) -> None:
+    if type(place) is s.Local:
+        m.state.variables[m.frames[-1].key, place.slot] = value
+    elif type(place) is s.Attribute:
+        base = present(m.evaluate(place.base))
+        update(m, place.base, base, with_attribute(base, place.name, value))
+    elif type(place) is s.Index:
+        base, index = present(m.evaluate(place.base)), m.evaluate(place.index)
+        if tensor := known_tensor(base):
+            flow = flow_of((tensor, value))
+            changed: Value = tensor.but(flow=flow, traits=frozenset(), requires_grad=None)
+        elif type(base) is Object and "_items" in base.fields:
+            changed = base.with_field("_items", sequences.with_item(m.facts, base, index, value))
+        else:
+            changed = base if type(base) is Object else sequences.with_item(m.facts, base, index, value)
+        update(m, place.base, base, changed)
+
+
+def with_attribute(base: Value, name: str, value: Value) -> Value:
+    match base:
+        case Object():
+            return base.with_field(name, value)
+        case Choice():
+            return Choice(tuple(option.with_field(name, value) for option in base.options))
+        case Unknown():
+            base.members.pop(name, None)  # from here on it is another unknown
+        case Tensor() if name == "requires_grad":
+            return base.but(requires_grad=value if isinstance(value, bool) else None, flow=frozenset())
+        case Tensor() if name in ("data", "shape"):
+            return base.but(axes=new.axes) if (new := known_tensor(value)) else Unknown()
+        case Seq() if name.isdigit():
+            return Seq(tuple(value if str(i) == name else old for i, old in enumerate(base.items)))
+    return base
+
+
+def update(m: Machine, place: s.Node | None, old: Value, new: Value) -> None:
+    """Make a change in place seen. Python's other names for the object see it too; Rust has none."""
+    if new is old:
+        return
+    if m.frames[-1].function.module.language == "python" and old is not None:
+        m.state.replace(old, new)
+    if place is not None:
+        store(m, place, new)

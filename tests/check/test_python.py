@@ -1,0 +1,140 @@
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+#: Each is both run and checked, on x of the shape (2, 3, 4). Some must fail.
+TORCH = """
+x.view(6, -1); x.view(5, -1); x.transpose(0, 1).view(-1); x.transpose(0, 1).view(3, 2, 2, 2); x.transpose(0, 3)
+x.permute(2, 0, 1); x.permute(0, 1); x @ x; x @ x.mT; x @ x[0, 0]; x + x[0]; x + x[..., 0]; x[:, None, 1:, -1]
+x[2]; x[0, 0, 0, 0]; x[:, -9:9:2]; x.sum((0, 2), keepdim=True); x.max(1).indices; x.chunk(2, -1)[1]; x.split(2, 1)[1]
+x.split([1, 1], 1); torch.cat([x, x], 1); torch.cat([x, x.mT], 1); torch.stack([x, x], -1); x.flatten(1)
+x.unsqueeze(4); x[:1].squeeze(); x[:, :1].expand(-1, 5, -1); x.expand(2, 5, 4); x.repeat(2, 1, 1, 2)
+x.unflatten(2, (2, -1))
+torch.einsum("abc,adc->abd", x, x); x @ x.mT.double(); F.pad(x, (1, 2)); x.topk(2).values; x.softmax(3); (x > 0) * 2
+nn.Linear(4, 5)(x); nn.Linear(3, 5)(x); nn.Conv1d(3, 6, 2, stride=2, padding=1)(x); nn.Conv1d(4, 6, 1)(x)
+nn.ConvTranspose1d(3, 2, 3, 2)(x); nn.LayerNorm(3)(x); nn.Embedding(9, 5)(x.long()); nn.Embedding(9, 5)(x)
+nn.BatchNorm2d(3)(x)
+nn.Sequential(nn.Linear(4, 2), nn.ReLU(), nn.Flatten())(x); nn.MaxPool1d(2)(x); F.scaled_dot_product_attention(x, x, x)
+"""
+NUMPY = """
+x.reshape(4, -1); x.reshape(5, 5); x.transpose(1, 0, 2); x.T; x.sum(axis=3); np.mean(x, axis=-1, keepdims=True)
+np.concatenate([x, x], axis=2); x @ x; x @ np.ones((4, 5)); x + np.ones(3); np.expand_dims(x, 1); x[[0, 1], :, None]
+np.where(x > 0, x, 0); x.astype(np.int32) + x; np.tile(x, (2, 1)); np.split(x, 2, axis=2)[0]
+"""
+TOKENS = {"float32": "f32", "float64": "f64", "int64": "i64", "bool": "bool"}
+
+
+def agrees_with_a_run(project, imports, expressions):
+    expressions = [text.strip() for text in expressions.replace("\n", ";").split(";") if text.strip()]
+    scope = {}
+    exec(imports, scope)
+    body = "".join(f"\ny{number} = {text}" for number, text in enumerate(expressions))
+    path = project.write("m.py", imports + body)
+    failing = {line - 2 for severity, _, line in project.findings(path) if severity == "error"}
+    tensors = project.tensors(path, "<module>")
+    for number, text in enumerate(expressions):
+        try:
+            real = eval(text, scope)
+        except (RuntimeError, IndexError, ValueError):
+            assert number in failing, text
+            continue
+        assert number not in failing, text
+        claim = tensors[f"y{number}"]
+        assert [d["expr"] for d in claim["shape"]["dimensions"]] == list(map(str, real.shape)), text
+        assert claim["dtype"] in ("unknown", TOKENS[str(real.dtype).removeprefix("torch.")]), text
+
+
+def test_pytorch_rules_agree_with_pytorch(project):
+    pytest.importorskip("torch", reason="PyTorch is the oracle")
+    imports = "import torch; from torch import nn; import torch.nn.functional as F; x = torch.zeros(2, 3, 4)"
+    agrees_with_a_run(project, imports, TORCH)
+
+
+def test_numpy_rules_agree_with_numpy(project):
+    agrees_with_a_run(project, "import numpy as np; x = np.zeros((2, 3, 4))", NUMPY)
+
+
+def test_annotations_start_facts(project):
+    source = """
+    import ferrule as fr
+    from jaxtyping import Float32
+    def f(x: Float32[fr.Array, "b d"], w: Float32[fr.Array, "d 2*k"]):
+        return x @ w
+    @fr.jit(shapes={"x": "n 3", "w": "4 k"})
+    def g(x, w):
+        return x @ w
+    """
+    path = project.write("m.py", source)
+    assert project.shapes(path, "f")["return"] == "b 2*k"
+    assert project.findings(path) == [("error", "shape", 8)]
+
+
+MODEL = """
+import torch
+from torch import nn
+class Net(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.layers = nn.ModuleList()
+        for _ in range(config.depth):
+            self.layers.append(nn.Linear(config.width, config.width, bias=False))
+        self.head = nn.Linear(config.width, 3)
+    def forward(self, x):
+        b, t, d = x.shape
+        for layer in self.layers:
+            x = layer(x)
+        y = self.head(x)
+        return y
+"""
+
+
+def test_attributes_name_the_parameters(project):
+    shapes = {"layers.0.weight": (4, 4), "layers.1.weight": (4, 4), "head.weight": (3, 4), "head.bias": (3,)}
+    save_file({name: np.zeros(shape, np.float32) for name, shape in shapes.items()}, "w.safetensors")
+    options = ["--model", "Net", "--config", project.write("c.json", '{"depth": 2, "width": 4}')]
+    report = project.report(project.write("m.py", MODEL), *options, "--checkpoint", "w.safetensors")
+    assert (report["checkpoint"]["matched"], report["findings"]) == (sorted(shapes), [])
+    assert project.shapes("m.py", "forward")["y"] == "b t 3"
+    assert project.shapes("m.py", "forward", *options, "--input", "x=2,5,4")["y"] == "2 5 3"
+    assert project.findings("m.py", *options, "--input", "x=2,5,6") == [("error", "shape", 14)]
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        ("self.head(x.detach())", [("warning", "gradient-cut", 15)]),
+        ("self.head(x + x.detach())", []),
+        ("self.head(x).log()", [("warning", "numeric-hazard", 15)]),
+        ("self.head(x).exp().log()", []),
+        ("(x > 0) * float('-inf') + x", [("warning", "numeric-hazard", 15)]),
+        ("x.transpose(1, 2).view(b, -1)", [("warning", "strided-view", 15)]),
+    ],
+)
+def test_warnings(project, new, expected):
+    assert project.findings(project.write("m.py", MODEL.replace("self.head(x)", new))) == expected
+
+
+def test_a_trace_confirms_or_contradicts(project):
+    torch = pytest.importorskip("torch", reason="the recorder watches PyTorch")
+    from ferrule.check import record
+
+    path, scope = project.write("m.py", MODEL), {"__name__": "m"}
+    exec(compile(MODEL, str(project.root / path), "exec"), scope)
+    net = scope["Net"](type("Config", (), {"depth": 1, "width": 4}))
+    with record(net, "run.jsonl"):
+        net(torch.zeros(2, 5, 4))
+    assert project.report(path, "--trace", "run.jsonl")["coverage"]["trace"] == {
+        "confirmed": 4,
+        "contradicted": 0,
+        "unmatched": 0,
+    }
+    assert [e["kind"] for e in project.tensors(path, "forward", "--trace", "run.jsonl")["y"]["evidence"]] == [
+        "source",
+        "runtime",
+    ]
+    wrong = {"file": path, "function": "Net.forward", "name": "y", "line": 15, "shape": [2, 5, 4]}
+    assert project.findings(path, "--trace", project.write("bad.jsonl", json.dumps(wrong))) == [
+        ("error", "trace-conflict", 15)
+    ]
