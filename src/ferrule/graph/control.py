@@ -114,6 +114,7 @@ class Scan(Opaque):
         self, rules: Rules, *args: Typed, body: Graph, length: Dim, carries: int, stacks: int, reverse: bool
     ) -> list[ArrayType]:
         require_guards(rules, body)
+        rules.sizes((length,))
         for stack in args[carries : carries + stacks]:
             rules.same(
                 length,

@@ -303,7 +303,7 @@ pow_: Elementwise = Elementwise(
     "iufc",
     cost=80,
     slopes=[
-        lambda a, b, y: choose(b.eq(0), 0, b * pow_(a, b - 1)),
+        lambda a, b, y: scale(b, pow_(a, b - 1)),
         lambda a, b, y: choose(a.eq(0), 0, y * log(a)),
     ],
 )

@@ -18,12 +18,9 @@ from ferrule.errors import (
     DTypeError,
     RankError,
     ShapeError,
-    UnsupportedError,
-    UnsupportedOperation,
 )
 from ferrule.graph import ArrayType, Node, Rules, control, elementwise, shown, views
-from ferrule.graph.computed import define_size
-from ferrule.shapes import maximum, symbols_of
+from ferrule.shapes import maximum
 from ferrule.transforms.staging import Staged, share_captures, stage, take_apart, values_like
 
 
@@ -42,13 +39,7 @@ def _condition(value: Any) -> Array:
 def _giving(staged: Staged, types: Sequence[ArrayType], what: str) -> Staged:
     """Make the first outputs of a body have these types, as far as Python numbers and equal sizes allow."""
     graph, rules, outputs = staged.graph, Rules(what), list(staged.graph.outputs)
-    local = {node.attrs["symbol"] for node in graph.effects if node.primitive is define_size}
-    if any(local & symbols_of(node.shape) for node in outputs):
-        raise UnsupportedError(
-            f"{what} has a size that depends on data computed inside it",
-            reason=UnsupportedOperation("a data-dependent size leaving a branch or loop"),
-            fix="give it a fixed shape, and mask with fr.where",
-        )
+    staged.require_known_shapes(what)
     for i, (shape, dtype) in enumerate(types):
         outputs[i] = _converted(outputs[i], shape, dtype, rules, weak=staged.weak[i])
     return replace(

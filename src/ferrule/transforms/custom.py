@@ -34,6 +34,10 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
         if not _is_recorded(take_apart((args, kwargs))[0]):
             return fn(*args, **kwargs)
         staged = stage(lambda: fn(*args, **kwargs), [])
+        if (
+            staged.computes_its_shapes
+        ):  # those sizes must be defined out here, so its values are kept after all
+            return staged.nesting.fill(staged())
         return staged.nesting.fill(
             apply_all(calls.checkpoint, *staged.captured, body=staged.graph, again=False)
         )
@@ -68,6 +72,7 @@ class _Customized:
             )
         call = _Call(bound.args, self._fixed)
         staged = stage(lambda *leaves: self._fn(*call.arguments(leaves)), call.values)
+        staged.require_known_shapes(f"the result of {self._name}")
         operands = [*map(as_array, call.values), *staged.captured]
         rule = calls.Rule(functools.partial(self._trace_rule, call, staged))
         return staged.nesting.fill(

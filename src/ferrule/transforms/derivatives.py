@@ -15,7 +15,16 @@ from ferrule.errors import ArgumentError, DTypeError, NonScalarError, ShapeError
 from ferrule.graph import Graph, Node, elementwise, shown, views
 from ferrule.graph.derivatives import differentiate, is_inexact, select, transpose
 from ferrule.shapes import Guard, Shape
-from ferrule.transforms.staging import Nesting, Replay, Staged, stage, start_replay, take_apart, values_like
+from ferrule.transforms.staging import (
+    Nesting,
+    Replay,
+    Staged,
+    held_apart,
+    stage,
+    start_replay,
+    take_apart,
+    values_like,
+)
 
 ArgNums = int | Sequence[int]
 
@@ -45,7 +54,7 @@ def shaped_like(value: Any, shape: Shape, dtype: DType, what: str) -> Array:
     return as_array(array if array._shape == shape else apply(views.reshape, array, shape=shape), dtype)
 
 
-def _stage(fn: Callable[..., Any], primals: Sequence[Any]) -> tuple[Staged, list[Any], Nesting]:
+def stage_primals(fn: Callable[..., Any], primals: Sequence[Any]) -> tuple[Staged, list[Any], Nesting]:
     values, nesting = take_apart(tuple(primals))
     return stage(lambda *leaves: fn(*nesting.fill(leaves)), values, eager=True), values, nesting
 
@@ -62,7 +71,7 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
     """`fn(*primals)`, and its derivative in the direction `tangents`. What isn't floating has a zero tangent."""
     _require_tuple(primals, "primals")
     _require_tuple(tangents, "tangents")
-    staged, values, nesting = _stage(fn, primals)
+    staged, values, nesting = stage_primals(fn, primals)
     pairs = zip(values_like(tangents, nesting, "the tangents"), staged.graph.inputs, strict=False)
     given = [shaped_like(t, node.shape, node.dtype, "a tangent") for t, node in pairs if is_inexact(node)]
     flags = [i < len(values) and is_inexact(node) for i, node in enumerate(staged.graph.inputs)]
@@ -70,20 +79,19 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
     found = iter(graph.outputs[count:])
     changes = [next(found) if is_inexact(node) else node.like(0) for node in graph.outputs[:count]]
     replay = start_replay(graph, [*values, *staged.captured, *given], staged)
-    return staged.nesting.fill(replay.of(graph.outputs[:count])), staged.nesting.fill(replay.of(changes))
+    return staged.nesting.fill(replay.results(graph.outputs[:count])), staged.nesting.fill(
+        replay.results(changes)
+    )
 
 
 class Pullback:
     """A graph in reverse mode, whose forward half has run."""
 
-    def __init__(self, staged: Staged, values: Sequence[Any], differentiated: int | None = None) -> None:
+    def __init__(self, staged: Staged, values: Sequence[Any], differentiated: int) -> None:
         """Only the first `differentiated` outputs take cotangents."""
         source, count = staged.graph, len(staged.graph.outputs)
         self._inputs = source.inputs[: len(values)]
-        self._seeded = [
-            is_inexact(node) and (differentiated is None or i < differentiated)
-            for i, node in enumerate(source.outputs)
-        ]
+        self._seeded = [is_inexact(node) and i < differentiated for i, node in enumerate(source.outputs)]
         flags = [i < len(values) and is_inexact(node) for i, node in enumerate(source.inputs)]
         linearized = differentiate(source, flags, transposable=True)
         wanted = select(linearized.outputs[count:], select(self._seeded, map(is_inexact, source.outputs)))
@@ -95,10 +103,9 @@ class Pullback:
         )
         self._seeds = graph.inputs[len(flags) :]
         early = set(linearized.effects)
-        self._replay = start_replay(
-            graph, [*values, *staged.captured], staged, [n for n in graph.effects if n in early]
-        )
-        self.outputs = self._replay.of(graph.outputs[:count])
+        operands = [held_apart(as_array(x)) for x in (*values, *staged.captured)]
+        self._replay = start_replay(graph, operands, staged, [n for n in graph.effects if n in early])
+        self.outputs = self._replay.results(graph.outputs[:count])
 
     def __call__(self, cotangents: Sequence[Any]) -> list[Array]:
         """From one cotangent for each output, to one for each argument."""
@@ -108,19 +115,37 @@ class Pullback:
         replay.values.update(zip(self._seeds, seeds, strict=True))
         found = iter(self._graph.outputs[len(self.outputs) :])
         wanted = [next(found) if is_inexact(node) else node.like(0) for node in self._inputs]
-        return replay.of(wanted, self._graph.effects)
+        return replay.results(wanted, self._graph.effects)
+
+
+def split_aux(staged: Staged, has_aux: bool) -> tuple[Nesting, int]:
+    """How the part of the result to differentiate is nested, and how many of the outputs it has."""
+    result = staged.nesting.fill([0] * len(staged.graph.outputs))
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise ArgumentError(
+            f"has_aux=True needs a pair, but the result is nested as {staged.nesting}",
+            fix="return (result, anything), or leave has_aux out",
+        )
+    values, nesting = take_apart(result[0] if has_aux else result)
+    return nesting, len(values)
 
 
 @operation
-def vjp(fn: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`fn(*primals)`, and a function from a cotangent of that result to a tuple with one for each primal."""
-    staged, values, nesting = _stage(fn, primals)
-    backward = Pullback(staged, values)
+def vjp(fn: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fn(*primals)`, and a function from a cotangent of that result to a tuple with one for each primal.
 
-    def pullback(cotangent: Any) -> tuple[Any, ...]:
-        return nesting.fill(backward(values_like(cotangent, staged.nesting, "the cotangent")))  # type: ignore[no-any-return]
+    With `has_aux`, `fn` gives `(result, aux)`, and this gives `(result, pullback, aux)`.
+    """
+    staged, values, nesting = stage_primals(fn, primals)
+    differentiated, count = split_aux(staged, has_aux)
+    backward = Pullback(staged, values, count)
 
-    return staged.nesting.fill(backward.outputs), operation(pullback)
+    @operation
+    def pullback(cotangent: Any) -> Any:
+        return nesting.fill(backward(values_like(cotangent, differentiated, "the cotangent")))
+
+    result = staged.nesting.fill(backward.outputs)
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 
 def with_arguments(
@@ -198,18 +223,11 @@ def grad(fn: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False)
 def _value_and_grad(
     fn: Callable[..., Any], argnums: ArgNums, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
-    staged, values, nesting = _stage(*with_arguments(fn, argnums, args, kwargs))
-    result = staged.nesting.fill(staged.graph.outputs)
-    loss = (
-        result[0]
-        if has_aux and isinstance(result, tuple | list) and len(result) == 2
-        else None
-        if has_aux
-        else result
-    )
+    staged, values, nesting = stage_primals(*with_arguments(fn, argnums, args, kwargs))
+    loss = split_aux(staged, has_aux)[0].fill(staged.graph.outputs)
     if not isinstance(loss, Node):
         raise NonScalarError(
-            f"a gradient needs {'a pair (scalar, aux)' if has_aux else 'a scalar'}, but the result is {staged.nesting}",
+            f"a gradient needs a scalar, but the result is nested as {staged.nesting}",
             shape=(),
             fix="return the loss alone, or return (loss, anything) and pass has_aux=True",
         )

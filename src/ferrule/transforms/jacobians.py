@@ -11,35 +11,45 @@ from ferrule.array.creation import arange, zeros_like
 from ferrule.array.dispatch import operation
 from ferrule.array.manipulation import moveaxis, reshape
 from ferrule.shapes import estimate, product, total
-from ferrule.transforms.derivatives import ArgNums, grad, jvp, transformed, vjp, with_arguments
-from ferrule.transforms.staging import take_apart
+from ferrule.transforms.derivatives import (
+    ArgNums,
+    Pullback,
+    grad,
+    jvp,
+    split_aux,
+    stage_primals,
+    transformed,
+    with_arguments,
+)
 from ferrule.transforms.vmap import vmap
 
 
 @operation
-def jacobian(fn: Callable[..., Any], argnums: ArgNums = 0) -> Callable[..., Any]:
+def jacobian(fn: Callable[..., Any], argnums: ArgNums = 0, *, has_aux: bool = False) -> Callable[..., Any]:
     """A function that gives, for each output and then each argument, an array of their two shapes joined.
 
     A complex output is differentiated along the real axis, which is the derivative if `fn` is holomorphic.
+    With `has_aux`, `fn` gives `(result, aux)`, and this gives `(jacobian, aux)`.
     """
 
     @transformed(fn, "jacobian")
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        partial, chosen = with_arguments(fn, argnums, args, kwargs)
-        values, arguments = take_apart(chosen)
-        inputs = [as_array(value) for value in values]
-        result, pullback = vjp(lambda *leaves: partial(*arguments.fill(leaves)), *values)
-        outputs, nesting = take_apart(result)
+        # `fn` is traced here and only here, since under `vmap` it couldn't branch on values.
+        staged, values, arguments = stage_primals(*with_arguments(fn, argnums, args, kwargs))
+        nesting, count = split_aux(staged, has_aux)
+        backward = Pullback(staged, values, count)
+        inputs, outputs = [as_array(value) for value in values], backward.outputs[:count]
         if _forward_is_better(inputs, outputs):
-            columns = _mapped(lambda t: take_apart(jvp(partial, chosen, arguments.fill(t))[1])[0], inputs)
-            blocks = [[moveaxis(column[i], 0, -1) for column in columns] for i in range(len(outputs))]
+            columns = _mapped(lambda tangents: jvp(staged, inputs, tangents)[1][:count], inputs)
+            blocks = [[moveaxis(column[i], 0, -1) for column in columns] for i in range(count)]
         else:
-            blocks = _mapped(lambda c: list(pullback(nesting.fill(c))), outputs)
+            blocks = _mapped(backward, outputs)
         rows = (
             arguments.fill([reshape(block, y.shape + x.shape) for block, x in zip(row, inputs, strict=True)])
             for row, y in zip(blocks, outputs, strict=True)
         )
-        return nesting.fill([row[0] if isinstance(argnums, int) else row for row in rows])
+        found = nesting.fill([row[0] if isinstance(argnums, int) else row for row in rows])
+        return (found, staged.nesting.fill(backward.outputs)[1]) if has_aux else found
 
     return derivative
 

@@ -11,12 +11,13 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, apply_all, node_of, require, runs_now
 from ferrule.array.size import computed_size
 from ferrule.array.tracing import Trace, Traced
-from ferrule.errors import ArgumentError
-from ferrule.graph import ArrayType, Graph, Node
+from ferrule.errors import ArgumentError, UnsupportedError, UnsupportedOperation
+from ferrule.graph import ArrayType, Graph, Node, views
+from ferrule.graph.computed import define_size
 from ferrule.graph.construction import Evaluation, parameter
 from ferrule.graph.node import substituted
 from ferrule.graph.opaque import Opaque
-from ferrule.shapes import Dim
+from ferrule.shapes import Dim, symbols_of
 from ferrule.transforms.trees import flatten, is_dynamic
 
 
@@ -89,6 +90,25 @@ class Staged:
     #: The values that an eager trace has found.
     known: dict[Node, Any]
 
+    def __call__(self, *args: Any) -> list[Array]:
+        """The outputs for other arguments, without running the function's Python again."""
+        replay = start_replay(self.graph, [*args, *self.captured], replace(self, known={}))
+        return replay.results(self.graph.outputs)
+
+    @property
+    def computes_its_shapes(self) -> bool:
+        local = {node.attrs["symbol"] for node in self.graph.effects if node.primitive is define_size}
+        return any(local & symbols_of(node.shape) for node in self.graph.outputs)
+
+    def require_known_shapes(self, what: str) -> None:
+        """A size computed in a closed graph means nothing outside it."""
+        if self.computes_its_shapes:
+            raise UnsupportedError(
+                f"{what} has a size that depends on data computed inside it",
+                reason=UnsupportedOperation("a data-dependent size leaving a branch, loop or custom rule"),
+                fix="give it a fixed shape, and mask with fr.where",
+            )
+
 
 def stage(fn: Callable[..., Any], args: Sequence[Any], *, eager: bool = False) -> Staged:
     """Trace `fn` on stand-ins for `args`, each an array, a number or just an `ArrayType`."""
@@ -144,8 +164,17 @@ class Replay(Evaluation[Array]):
             value, *node.attrs["symbol"].interval, at_least=node.attrs.get("at_least", False)
         )
 
+    def results(self, wanted: Sequence[Node], effects: Sequence[Node] = ()) -> list[Array]:
+        """The values, as arrays that the caller is free to change."""
+        return [held_apart(array) for array in self.of(wanted, effects)]
+
     def copy(self) -> Replay:
         return Replay(self.values, self.sizes)
+
+
+def held_apart(x: Array) -> Array:
+    """Another array with the same value, so that assigning to one leaves the other as it was."""
+    return Array(x._data) if runs_now((x,), {}) else apply(views.reshape, x, shape=x._shape)
 
 
 def start_replay(

@@ -82,7 +82,7 @@ class Tape(Recorder):
         values, captured = ([Array(self._values[leaf]) for leaf in leaves] for leaves in (watched, others))
         known = {other: self._values[other] for other in nodes}
         staged = Staged(Graph((*watched, *others), (node,)), captured, take_apart(0)[1], [False], known)
-        found = Pullback(staged, values)([1.0 if cotangent is None else detach(as_array(cotangent))])
+        found = Pullback(staged, values, 1)([1.0 if cotangent is None else detach(as_array(cotangent))])
         for leaf, part in zip(watched, found, strict=True):
             before = self._gradients[leaf]
             self._gradients[leaf] = part if before is None else before + part

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ferrule.array.conversion import as_array
+from ferrule.array.core import Array
 from ferrule.array.dispatch import operation, require
 from ferrule.array.manipulation import moveaxis
-from ferrule.errors import ArgumentError
+from ferrule.errors import ArgumentError, AxisError
 from ferrule.graph import ArrayType
-from ferrule.graph.batching import batch
+from ferrule.graph.batching import batch, has_axis
 from ferrule.graph.derivatives import select
 from ferrule.shapes import Guard
 from ferrule.transforms.derivatives import transformed
@@ -22,7 +23,8 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     """`fn`, mapped over an axis of its arguments.
 
     `in_axes` is an axis or None, or a tuple with an entry for each positional argument, which may be nested
-    as that argument is. Keyword arguments are mapped over axis 0. `out_axes` places the axis in the results.
+    as that argument is. Keyword arguments are mapped over axis 0. `out_axes` places the axis in the results,
+    or is None for one that the whole batch shares.
     """
 
     @transformed(fn, "vmap")
@@ -30,9 +32,8 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         values, nesting = take_apart((args, kwargs))
         axes = _for_each_value((in_axes, 0), (args, kwargs), "in_axes")
         flags = [axis is not None for axis in axes]
-        batches = [
-            moveaxis(as_array(x), axis, 0) for x, axis in select(zip(values, axes, strict=True), flags)
-        ]
+        pairs = zip(values, axes, strict=True)
+        batches = [_axis_first(as_array(x), axis) for x, axis in pairs if axis is not None]
         if not batches:
             raise ArgumentError("no argument is mapped", fix="give at least one array an axis in in_axes")
         size = batches[0]._shape[0]
@@ -47,22 +48,30 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             return fn(*one_args, **one_kwargs)
 
         staged = stage(on_one, [ArrayType(x._shape[1:], x.dtype) for x in batches])
-        graph = batch(staged.graph, [i < len(batches) for i in range(len(staged.graph.inputs))], size)
-        outputs = start_replay(graph, [*batches, *staged.captured], staged).of(graph.outputs)
-        places = _for_each_value(out_axes, staged.nesting.fill(outputs), "out_axes")
+        places = _for_each_value(out_axes, staged.nesting.fill([0] * len(staged.graph.outputs)), "out_axes")
+        batched = [i < len(batches) for i in range(len(staged.graph.inputs))]
+        graph = batch(staged.graph, batched, size, [axis is not None for axis in places])
+        if any(select(has_axis(graph.outputs, staged.graph.outputs), (axis is None for axis in places))):
+            raise ArgumentError(
+                "out_axes has None for a result that depends on the mapped arguments", fix="give it an axis"
+            )
+        outputs = start_replay(graph, [*batches, *staged.captured], staged).results(graph.outputs)
         return staged.nesting.fill(
-            [moveaxis(x, 0, _placed(axis)) for x, axis in zip(outputs, places, strict=True)]
+            [x if axis is None else moveaxis(x, 0, axis) for x, axis in zip(outputs, places, strict=True)]
         )
 
     return mapped
 
 
-def _placed(axis: int | None) -> int:
-    if axis is None:
-        raise ArgumentError(
-            "every result gets the mapped axis, so out_axes can't hold None", fix="give it an axis"
+def _axis_first(x: Array, axis: int) -> Array:
+    if not x.ndim:
+        raise AxisError(
+            "a scalar argument has no axis to map over",
+            axis=axis,
+            ndim=0,
+            fix="give it None in in_axes, as in in_axes=(0, None)",
         )
-    return axis
+    return moveaxis(x, axis, 0)
 
 
 def _for_each_value(axes: Any, tree: Any, what: str) -> list[int | None]:
