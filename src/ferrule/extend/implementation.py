@@ -187,21 +187,29 @@ class Implementation(Definition):
     ) -> Graph | None:
         if role not in self.code:
             return None
+        attributes = node.attrs["attributes"]
         try:
-            staged = stage(lambda *arrays: rule(arrays, thaw(node.attrs["attributes"], traced=True)), types)
-            constants = [sources.constant(value=Literal(_data_of(array))) for array in staged.captured]
+            graph = traced(lambda *arrays: rule(arrays, thaw(attributes, traced=True)), types)
         except Exception as cause:
             raise RuleError(
                 f"the {role} rule of {self.name} failed: {_summary(cause)}", fix="see the cause above"
             ) from cause
+        for effect in graph.effects:  # a fault should name the line that built the operation
+            effect.site = node.site
+        return graph
 
-        def closed(work: Construction, inputs: list[Node]) -> list[Node]:
-            outputs = work.inline(staged.graph, [*inputs, *(x.with_args(()) for x in constants)])
-            for effect in work.effects:  # a fault should name the line that built the operation
-                effect.site = node.site
-            return outputs
 
-        return build(types, closed)
+def traced(function: Callable[..., list[Any]], types: Sequence[ArrayType]) -> Graph:
+    """The graph of an extension's code. An array that it closes over is a constant."""
+    staged = stage(function, types)
+    if not staged.captured:
+        return staged.graph
+
+    def closed(work: Construction, inputs: list[Node]) -> list[Node]:
+        constants = (sources.constant(value=Literal(_data_of(array))) for array in staged.captured)
+        return work.inline(staged.graph, [*inputs, *constants])
+
+    return build(types, closed)
 
 
 def is_several(found: Any) -> bool:

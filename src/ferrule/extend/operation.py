@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 
 from ferrule.array.conversion import as_array, stretch
 from ferrule.array.core import Array
-from ferrule.array.dispatch import apply_all, operation
+from ferrule.array.dispatch import apply_all, operation, runs_now
 from ferrule.array.tracing import active, type_of
 from ferrule.errors import ArgumentError, Error
 from ferrule.extend.attributes import freeze
-from ferrule.extend.implementation import Implementation, conformed, is_several, listed
+from ferrule.extend.implementation import Implementation, conformed, is_several, listed, traced
 from ferrule.graph import Rules
-from ferrule.graph.extension import DEFINITIONS, extension
-from ferrule.transforms.custom import custom_jvp
+from ferrule.graph.extension import DEFINITIONS, decomposed, extension
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -121,31 +120,20 @@ class Operation:
         own, arrays, attributes = self._implementation, [as_array(x) for x in operands], freeze(keywords)
         rules = Rules(own.name)
         types = own.infer(rules, [type_of(x._data) for x in arrays], attributes)
-        if "decomposition" not in own.code:
-            results = apply_all(
-                extension, *arrays, family=own.family, operation=own.name, attributes=attributes
-            )
-        else:
-            if (trace := active.get()) is not None:
-                trace.guards += rules.guards
-            results = self._decomposed(types, keywords)(*arrays)
-        return tuple(results) if is_several(types) else results[0]
+        name = {"family": own.family, "operation": own.name, "attributes": attributes}
 
-    def _decomposed(self, types: Any, keywords: dict[str, Any]) -> Callable[..., list[Array]]:
-        own = self._implementation
-
-        def function(*arrays: Array) -> list[Array]:
+        def decompose(*arrays: Array) -> list[Array]:
             with own.running("decomposition", passes=Error):
                 return conformed(own.code["decomposition"](*arrays, **keywords), listed(types), "a result")
 
-        def rule(operands: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[list[Array], list[Array]]:
-            result = self(*operands, **keywords)
-            found = own.code["jvp"](operands, result, tangents, **keywords)
-            return listed(result), conformed(found, listed(types), "a tangent")
-
-        if "jvp" not in own.code:
-            return function
-        function.__name__ = own.name
-        customized = custom_jvp(function)
-        customized.defjvp(rule)
-        return customized
+        if "decomposition" not in own.code:
+            results = apply_all(extension, *arrays, **name)
+        else:
+            if (trace := active.get()) is not None:
+                trace.guards += rules.guards
+            if "jvp" not in own.code or runs_now(arrays, {}):
+                results = decompose(*arrays)
+            else:
+                body = traced(decompose, [type_of(x._data) for x in arrays])
+                results = apply_all(decomposed, *arrays, body=body, mapped=0, **name)
+        return tuple(results) if is_several(types) else results[0]

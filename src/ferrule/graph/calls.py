@@ -122,13 +122,6 @@ class CustomJvp(Custom):
         both = work.inline(node.attrs["rule"].graphs()[0], [*args, *given])
         return both[:count], distribute(both[count:], map(is_inexact, node.results))
 
-    def transpose_all(
-        self, work: Construction, node: Node, cotangents: Sequence[Node], linear: Sequence[bool]
-    ) -> Sequence[Tangent]:
-        """A rule has applied the function to a tangent, so its body is linear there."""
-        others = select(node.args, (not flag for flag in linear))
-        return distribute(work.inline(transpose(node.attrs["body"], linear), [*others, *cotangents]), linear)
-
 
 class CustomVjp(Custom):
     """The rule is a graph that gives the results and residuals, and one from the operands, residuals and

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import abc
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,9 +13,10 @@ import numpy as np
 
 from ferrule.dtypes import as_dtype
 from ferrule.errors import Error, MissingExtension, MissingExtensionError
-from ferrule.graph.batching import Batching
-from ferrule.graph.construction import Construction
-from ferrule.graph.derivatives import Differentiation, distribute, is_inexact, select
+from ferrule.graph.batching import Batching, batch
+from ferrule.graph.calls import Call
+from ferrule.graph.construction import Construction, parameter
+from ferrule.graph.derivatives import Differentiation, distribute, is_inexact, select, transpose
 from ferrule.graph.graph import Graph
 from ferrule.graph.node import ArrayType, Data, Node, Rules, Tangent, Typed, no_rule, sizes_in
 from ferrule.graph.opaque import Opaque, results
@@ -100,7 +101,40 @@ def definition(family: str, operation: str, **others: Any) -> Definition:
     return DEFINITIONS[family, operation]
 
 
-class Extension(Opaque):
+class WithRules(Opaque):
+    """A primitive whose transforms are the rules of the definition that its node names."""
+
+    def rule(self, node: Node, ask: Callable[[Definition, Node], Graph | None]) -> Graph | None:
+        return ask(definition(**node.attrs), node)
+
+    def jvp_all(
+        self, work: Differentiation, node: Node, args: Sequence[Node], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Node], Sequence[Tangent]]:
+        if (rule := self.rule(node, lambda own, node: own.derivative(node))) is None:
+            raise no_rule(
+                "differentiation", node, "give the operation a jvp rule, or cut it off with fr.detach"
+            )
+        # The node itself is kept if it can be, so that a value which eager mode has found stays known.
+        same = tuple(args) == node.args and not sizes_in(node.attrs["attributes"])
+        values = results(work.keep(node if same else node.with_args(args)))
+        given = [t or arg.like(0) for t, arg in zip(tangents, args, strict=True) if is_inexact(arg)]
+        return values, distribute(work.inline(rule, [*args, *values, *given]), map(is_inexact, values))
+
+    def adjoint(self, node: Node, linear: Sequence[bool]) -> Graph | None:
+        return self.rule(node, lambda own, node: own.adjoint(node, linear))
+
+    def transpose_all(
+        self, work: Construction, node: Node, cotangents: Sequence[Node], linear: Sequence[bool]
+    ) -> Sequence[Tangent]:
+        if (rule := self.adjoint(node, linear)) is None:
+            raise no_rule(
+                "reverse mode", node, "a jvp rule applies it to a tangent: give it a transpose rule"
+            )
+        others = select(node.args, (not flag for flag in linear))
+        return distribute(work.inline(rule, [*others, *cotangents]), linear)
+
+
+class Extension(WithRules):
     """The `operation` of `family`, with its `attributes`."""
 
     can_fail = True
@@ -119,29 +153,6 @@ class Extension(Opaque):
         error.op = error.op or (node.site and node.site.op)
         return error
 
-    def jvp_all(
-        self, work: Differentiation, node: Node, args: Sequence[Node], tangents: Sequence[Tangent]
-    ) -> tuple[Sequence[Node], Sequence[Tangent]]:
-        if (rule := definition(**node.attrs).derivative(node)) is None:
-            raise no_rule(
-                "differentiation", node, "give the operation a jvp rule, or cut it off with fr.detach"
-            )
-        # The node itself is kept if it can be, so that a value which eager mode has found stays known.
-        same = tuple(args) == node.args and not sizes_in(node.attrs["attributes"])
-        values = results(work.keep(node if same else node.with_args(args)))
-        given = [t or arg.like(0) for t, arg in zip(tangents, args, strict=True) if is_inexact(arg)]
-        return values, distribute(work.inline(rule, [*args, *values, *given]), map(is_inexact, values))
-
-    def transpose_all(
-        self, work: Construction, node: Node, cotangents: Sequence[Node], linear: Sequence[bool]
-    ) -> Sequence[Tangent]:
-        if (rule := definition(**node.attrs).adjoint(node, linear)) is None:
-            raise no_rule(
-                "reverse mode", node, "a jvp rule applies it to a tangent: give it a transpose rule"
-            )
-        others = select(node.args, (not flag for flag in linear))
-        return distribute(work.inline(rule, [*others, *cotangents]), linear)
-
     def batch_all(
         self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
     ) -> Sequence[Node]:
@@ -149,4 +160,33 @@ class Extension(Opaque):
         return work.one_by_one(node, args, batched) if rule is None else work.inline(rule, args)
 
 
+class Decomposed(WithRules, Call):
+    """An operation that compiles as its `body`, and so fuses, but has rules of its own.
+
+    Its rules don't know of the first `mapped` axes, which `vmap` has added to every operand and result.
+    """
+
+    def rule(self, node: Node, ask: Callable[[Definition, Node], Graph | None]) -> Graph | None:
+        count = node.attrs["mapped"]
+        args = tuple(parameter(ArrayType(arg.shape[count:], arg.dtype)) for arg in node.args)
+        types = tuple(ArrayType(shape[count:], dtype) for shape, dtype in node.results)
+        graph = super().rule(Node(self, args, node.attrs, node.type, (), node.site, types), ask)
+        for size in reversed(node.results[0].shape[:count]):
+            graph = graph and batch(graph, [True] * len(graph.inputs), size)
+        return graph
+
+    def adjoint(self, node: Node, linear: Sequence[bool]) -> Graph | None:
+        return super().adjoint(node, linear) or transpose(node.attrs["body"], linear)
+
+    def batch_all(
+        self, work: Batching, node: Node, args: Sequence[Node], batched: Sequence[bool]
+    ) -> Sequence[Node]:
+        mapped = node.attrs["mapped"]
+        if not mapped and (rule := definition(**node.attrs).mapped(node, batched, work.size)):
+            return work.inline(rule, args)
+        changes = {"body": work.of(node.attrs["body"], [True] * len(args)), "mapped": mapped + 1}
+        return work.apply(self, *work.widen(args, batched), **{**node.attrs, **changes})
+
+
 extension = Extension("extension")
+decomposed = Decomposed("decomposed")
