@@ -54,6 +54,9 @@ ANY_SIZE = {
         (x * 1j).conj().prod(1),
         (x > 0).any(0),
         x.cumsum(),
+        (x * (1 + 2j)).round(2),
+        (x * 999).astype(xp.int16).round(-2),
+        *divmod(x, 0.5),
         x.argsort().repeat(2, axis=0),
     ),
     "aliases": lambda xp, x: (
@@ -120,6 +123,7 @@ def test_composites_differentiate_and_batch(name):
         lambda x: fr.take_along_axis(x, x),
         lambda x: fr.roll(x, (1, 2, 3), (0, 1)),
         lambda x: fr.tile(x, -1),
+        lambda x: fr.take(x, [True, False], axis=0),
         lambda x: fr.eye(-1),
         lambda x: fr.linspace(0, 1, -1),
         lambda x: fr.var(x, ddof=1, correction=1),
@@ -155,3 +159,8 @@ def test_floor_division_with_an_infinity_follows_the_standard():
     a, b = np.array([np.inf, np.inf, 1, -1, 1, 1]), np.array([2, -2, -np.inf, np.inf, np.inf, 0.1])
     for divide in (fr.floor_divide, fr.jit(fr.floor_divide)):
         assert repr(divide(a, b).tolist()) == "[inf, -inf, -0.0, -0.0, 0.0, 9.0]"
+
+
+def test_membership_and_shapes_given_as_arrays():
+    x = fr.ones(np.array([2, 3])).reshape(fr.asarray([3, 2]))
+    assert (x.shape, 1 in x, 2 in x) == ((3, 2), True, False)

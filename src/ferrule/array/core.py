@@ -108,6 +108,10 @@ class Array(Box):
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
     def nbytes(self) -> Any:
         return self.size * self.dtype.itemsize
 
@@ -230,6 +234,13 @@ class Array(Box):
         return operator.index(self.shape[0])
 
     @operation
+    def __contains__(self, value: Any) -> bool:
+        return bool(namespace.any(self == value))
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    @operation
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
@@ -269,6 +280,7 @@ class Array(Box):
         _method, ("astype", "clip", "conj", "dot", "take", "nonzero")
     )
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    round = _method("round")
     cumsum, cumprod, argsort, repeat = map(_method, ("cumsum", "cumprod", "argsort", "repeat"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
 

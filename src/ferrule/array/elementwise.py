@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from ferrule.array.conversion import as_array, broadcast, dtype_of, is_weak, ope
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.shortcut import with_shortcut
+from ferrule.array.size import as_int
 from ferrule.dtypes import DType, bool_, float64, int8, int64, uint64
 from ferrule.dtypes.promotion import inexact, integer_range
 from ferrule.graph import elementwise as primitives
@@ -119,7 +121,7 @@ minimum = _binary("minimum", primitives.minimum, "The lesser value, or NaN if ei
 floor = _rounding("floor", primitives.floor, "The nearest integer below")
 ceil = _rounding("ceil", primitives.ceil, "The nearest integer above")
 trunc = _rounding("trunc", primitives.trunc, "The nearest integer towards zero")
-round = _rounding("round", primitives.round_, "The nearest integer, or the even one of two")
+_round = _rounding("round", primitives.round_, "The nearest integer, or the even one of two")
 copysign = _binary("copysign", primitives.copysign, "The size of `x1` with the sign of `x2`", inexact)
 nextafter = _binary("nextafter", primitives.nextafter, "The next float after `x1` towards `x2`", inexact)
 
@@ -172,6 +174,19 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Array:
     return apply(
         primitives.where, *broadcast(as_array(condition, bool_), as_array(a, dtype), as_array(b, dtype))
     )
+
+
+@operation
+def round(x: Any, /, decimals: int = 0) -> Array:
+    """The nearest number with so many decimals, or the even one of two, for each element."""
+    x, decimals = as_array(x), as_int(decimals, "decimals")
+    if decimals == 0 or (decimals > 0 and x.dtype.kind in "biu"):
+        return _round(x)
+    if x.dtype.kind == "c":
+        return apply(primitives.complex_, round(real(x), decimals), round(imag(x), decimals))
+    wide = as_array(x, x.dtype.arithmetic if x.dtype.kind == "f" else float64)
+    unit = float(f"1e{builtins.abs(decimals)}")
+    return as_array(_round(wide * unit) / unit if decimals > 0 else _round(wide / unit) * unit, x.dtype)
 
 
 @operation

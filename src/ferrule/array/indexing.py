@@ -291,6 +291,8 @@ def nonzero(x: Any, /) -> tuple[Array, ...]:
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The elements of `x` at `indices` along an axis, or of the flattened `x` if that is None."""
     x = as_array(x)
+    if _is_mask(_read(indices)):
+        raise IndexingError("the indices are bool", fix="select with x[mask], or convert them to integers")
     if axis is None:
         x, axis = reshape(x, x.size), 0
     return getitem(x, (*[slice(None)] * one_axis(axis, x.ndim), indices))[0]

@@ -12,7 +12,7 @@ from ferrule.array.elementwise import clip, maximum, minimum, positive
 from ferrule.array.grids import positions
 from ferrule.array.manipulation import concat, moveaxis
 from ferrule.array.rearranging import resized
-from ferrule.array.size import as_dim
+from ferrule.array.size import as_dim, is_sequence
 from ferrule.dtypes import int64
 from ferrule.errors import ArgumentError
 from ferrule.graph import indexing, shown, sources
@@ -78,11 +78,8 @@ def _extend(x: Array, axis: int, before: Dim, after: Dim, mode: str) -> Array:
 def _pairs(values: Any, rank: int, name: str) -> list[list[Any]]:
     """Broadcast nested values to two for each axis. They may be sizes, which no array could hold."""
 
-    def is_nested(value: Any) -> bool:
-        return isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
-
     def spread(value: Any, count: int) -> list[Any]:
-        items = list(value) if is_nested(value) else [value]
+        items = list(value) if is_sequence(value) else [value]
         if len(items) not in (1, count):
             raise ArgumentError(
                 f"{name} is {values!r:.60}, which doesn't suit an array of rank {rank}",
@@ -90,5 +87,5 @@ def _pairs(values: Any, rank: int, name: str) -> list[list[Any]]:
             )
         return items * count if len(items) == 1 else items
 
-    by_axis = is_nested(values) and all(map(is_nested, values))
+    by_axis = is_sequence(values) and all(map(is_sequence, values))
     return [spread(pair, 2) for pair in spread(values if by_axis else [values], rank)]

@@ -12,7 +12,7 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation, require
 from ferrule.array.elementwise import not_equal, positive, subtract
 from ferrule.array.manipulation import concat, moveaxis, ravel, require_rank, reshape
-from ferrule.array.size import as_int, as_shape
+from ferrule.array.size import as_int, as_shape, is_sequence
 from ferrule.dtypes import bool_
 from ferrule.errors import ArgumentError
 from ferrule.graph import shown, views
@@ -72,7 +72,7 @@ def split(x: Any, sections: Any, /, axis: int = 0) -> list[Array]:
     """`x` cut along an axis: into so many equal parts, or at each of a sequence of positions."""
     x = as_array(x)
     axis = one_axis(axis, x.ndim)
-    if isinstance(sections, tuple | list | range) or getattr(sections, "ndim", 0) > 0:
+    if is_sequence(sections):
         cuts = itertools.pairwise([None, *sections, None])
         return [x[(*[slice(None)] * axis, slice(*cut))] for cut in cuts]
     count, size = as_int(sections, "the number of parts"), x._shape[axis]

@@ -249,4 +249,8 @@ def as_int(value: Any, what: str) -> int:
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(as_dim, shape)) if isinstance(shape, tuple | list | range) else (as_dim(shape),)
+    return tuple(map(as_dim, shape)) if is_sequence(shape) else (as_dim(shape),)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
