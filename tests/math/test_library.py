@@ -11,8 +11,8 @@ from ferrule.ir.operations import OPERATIONS
 from ferrule.ir.verify import Verified
 from ferrule.schedule.complex_math import COMPLEX
 
-#: The scheduler turns these into their operands, or applies them to each part.
-STRUCTURAL = ("complex", "copy", "where")
+#: The scheduler turns these into their operands or into other operations, or applies them to each part.
+STRUCTURAL = ("complex", "copy", "cross_term", "detach", "scale", "where")
 LIBRARY = [(name, d) for name in OPERATIONS for d in (fr.float32, fr.float64) if library_function(name, d)]
 
 
