@@ -13,7 +13,6 @@ from ferrule.array.grids import positions
 from ferrule.array.manipulation import concat, moveaxis
 from ferrule.array.rearranging import resized
 from ferrule.array.size import as_dim, is_sequence
-from ferrule.dtypes import int64
 from ferrule.errors import ArgumentError
 from ferrule.graph import indexing, shown, sources
 from ferrule.shapes import Dim, Guard
@@ -70,9 +69,13 @@ def _extend(x: Array, axis: int, before: Dim, after: Dim, mode: str) -> Array:
     size = x._shape[axis]
     why = f"axis {axis} of {shown(x._shape)} must have elements for mode {mode!r} to repeat"
     require(Guard(lesser_size(before + after, 1), "<=", size, why, 'pad an empty axis with mode "constant"'))
-    offset, n = (apply(sources.size_value, size=dim, fits=int64) for dim in (before, size))
-    chosen = _SOURCES[mode](positions(before + size + after, 0, 1) - offset, n)
-    return moveaxis(apply(indexing.gather, moveaxis(x, axis, 0), chosen), 0, axis)
+
+    def border(start: Dim, width: Dim) -> list[Array]:
+        offset, n = (apply(sources.size_value, size=dim) for dim in (start, size))
+        chosen = _SOURCES[mode](positions(width, 0, 1) + offset, n)
+        return [] if width == 0 else [moveaxis(apply(indexing.gather, moveaxis(x, axis, 0), chosen), 0, axis)]
+
+    return concat([*border(-before, before), x, *border(size, after)], axis)
 
 
 def _pairs(values: Any, rank: int, name: str) -> list[list[Any]]:

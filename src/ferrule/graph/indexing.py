@@ -35,7 +35,10 @@ class Concat(Primitive):
         return ArrayType(tuple(shape), parts[0].dtype)
 
     def reference(self, *parts: Data, axis: int) -> Data:
-        return np.concatenate(parts, axis=axis)
+        # Left to itself, NumPy lets a broadcast part talk it into column-major order, and transposes the rest.
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return np.concatenate(parts, axis=axis, out=np.empty(shape, parts[0].dtype))
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
         axis, parts = node.attrs["axis"], []
