@@ -23,6 +23,8 @@ class Options:
     cpu: str | None
     #: How eager calls on the CPU run: "reference", in NumPy, or "compiled".
     eager: str = "reference"
+    #: Generated kernels get race and bounds proofs too.
+    prove: bool = False
 
     @classmethod
     def from_environment(cls) -> Options:
@@ -35,6 +37,7 @@ class Options:
             pool_limit=_whole_number("FERRULE_POOL_MB", 512) << 20,
             cpu=os.environ.get("FERRULE_CPU") or None,
             eager=_choice("FERRULE_EAGER", ("reference", "compiled")),
+            prove=_choice("FERRULE_VERIFY", ("structure", "prove")) == "prove",
         )
 
 

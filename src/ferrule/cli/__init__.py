@@ -19,6 +19,8 @@ COMMANDS: dict[str, str] = {
     "contracts": "print what the source proves of each tensor, as JSON",
     "query": "list the modules, functions, tensors, parameters or findings of some source",
     "view": "write one HTML file that shows a model's modules, data flow and findings",
+    "verify": "verify every kernel in a Python file",
+    "explain": "say what a rule's code means",
 }
 
 _BAD_USAGE = 2

@@ -25,6 +25,9 @@ def normalize(kernel: ir.Kernel) -> tuple[ir.Kernel, dict[int, ir.Statement]]:
     scalars = tuple(map(writer.declare, kernel.scalars))
     for buffer in kernel.parameters:
         writer.requirements(buffer)
+    changed = ir.assigned(kernel.body)
+    for var in (var for var in kernel.scalars if var.name in changed):  # so that the scalars never change
+        writer.emit(ir.Let(writer.declare(var), var))
     writer.out += writer.block(kernel.body)
     body = (ir.Region(writer.fresh(kernel.name), tuple(writer.out)),)
     return replace(kernel, scalars=scalars, body=body), writer.origins

@@ -92,3 +92,13 @@ def local_number(kernel: ir.Kernel) -> ir.Expr:
     for axis in reversed(range(len(kernel.workgroup) - 1)):
         number = op("add", op("multiply", number, kernel.workgroup[axis]), ir.Id("local", axis))
     return number
+
+
+def unused_prefix(kernel: ir.Kernel) -> str:
+    """A start that no name in the kernel has."""
+    names = [named.name for named in kernel.buffers] + [var.name for var in kernel.scalars]
+    for statement in ir.walk(kernel.body):
+        names += [var.name for var in ir.declared(statement)]
+        names += [statement.var.name] if isinstance(statement, ir.For) else []
+        names += [statement.name] if isinstance(statement, ir.Region) else []
+    return "#" * (1 + max((len(name) - len(name.lstrip("#")) for name in names), default=0))

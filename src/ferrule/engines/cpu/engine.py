@@ -15,6 +15,7 @@ from ferrule.engines.cpu.kernel import emit_kernel
 from ferrule.engines.cpu.runtime import Runtime, abi, blas, cpython, entry, memory
 from ferrule.engines.cpu.target import compile_object, host_target, link
 from ferrule.engines.llvm.text import Module
+from ferrule.engines.proofs import prove_plan
 from ferrule.errors import OutOfMemoryError, Phase, UnsupportedError, UnsupportedOperation
 from ferrule.graph import Graph
 from ferrule.ir.verify import Verified
@@ -45,6 +46,8 @@ class CpuEngine(Engine):
         compiled_in = map(foreign.compiled_in, calls.values())
         key = cache.key(graph.fingerprint(), self.target, llvmlite.__version__, *compiled_in)
         cached = cache.get(key)
+        if Options.from_environment().prove:
+            prove_plan(self.plan(graph))
         objects = cached or cache.put(key, self._compile(self.plan(graph)))
         addresses = {symbol: call.address for symbol, call in calls.items()}
         library = link(objects, self.runtime.services | addresses, [host.NAME])

@@ -21,6 +21,7 @@ from ferrule.ir.prove.solver import Question, Solver
 from ferrule.ir.prove.witnesses import DIVERGENCES, RACES, Finding, Search, Wanted
 from ferrule.ir.rewrite import headroom
 from ferrule.ir.verify import Fault, Options, Report, Verdict, check_form
+from ferrule.ir.verify.declarations import fixed_count
 from ferrule.ir.verify.report import Findings, Note
 from ferrule.ir.verify.uniformity import Divergence, Level, Uniformity
 
@@ -44,12 +45,14 @@ class Proof:
 
 
 @headroom()
-def prove(kernel: ir.Kernel, options: Options) -> Proof:
+def prove(kernel: ir.Kernel, options: Options, faults: Sequence[Fault] = ()) -> Proof:
+    """`faults` are those that a front end has found already."""
     findings = Findings(kernel)
     proof = Proof(report := findings.report)
     within_limits = check_form(findings, options)
+    report.errors += faults
     for buffer in kernel.buffers:
-        if buffer.is_local and buffer.count in kernel.scalars:
+        if buffer.is_local and buffer.count and fixed_count(buffer) is None:
             findings.add("V109", f"the count of {buffer.name} isn't a constant")
     if not report.errors:
         proof.plain, findings.origins = normalize(kernel)
@@ -60,8 +63,6 @@ def prove(kernel: ir.Kernel, options: Options) -> Proof:
         }
         if within_limits:
             report.errors += (found.fault(findings) for found in Uniformity.of(kernel).divergences())
-        if any(fault.code == "V036" for fault in report.errors):
-            report.reasons["bounds"] = [fault for fault in report.errors if fault.code == "V036"]
     report.sort()
     return proof
 

@@ -7,7 +7,7 @@ from ferrule.ir import nodes as ir
 from ferrule.ir.prove.arithmetic import range_of
 from ferrule.ir.prove.execution import Access, Execution
 from ferrule.ir.prove.solver import SIDES, Question
-from ferrule.ir.prove.terms import Poly, poly
+from ferrule.ir.prove.terms import Poly, atoms_of, cone, poly
 from ferrule.ir.rewrite import cast, const, fold
 
 #: For each axis, the least and the greatest index of a whole launch.
@@ -22,8 +22,14 @@ def incurable(execution: Execution, access: Access) -> Question | None:
     """
     terms, solver = execution.terms, execution.solver
     fails = terms.all(access.path, terms.negate(access.inside))
+    if access.inside is False:
+        return Question(fails)
+    if not execution.loads.keys().isdisjoint(cone(atoms_of(*access.indices))):
+        return None  # the data has a say
     if solver.ask(Question(access.path, access.inside)).impossible:
         return Question(fails)
+    if not access.buffer.is_local and all(index.low >= 0 for index in access.indices):
+        return None  # a longer buffer would do
     lengths = [value for expr, value in execution.inputs.items() if isinstance(expr, ir.Length)]
     given = [terms.not_negative(length - 1) for length in lengths]
     given += [terms.implies(path, holds) for _, path, holds in execution.requirements]

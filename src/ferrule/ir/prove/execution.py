@@ -19,7 +19,7 @@ from ferrule.ir import nodes as ir
 from ferrule.ir.prove.arithmetic import Arithmetic, range_of
 from ferrule.ir.prove.recurrences import Recurrence, find_recurrences, gains_from_unrolling
 from ferrule.ir.prove.solver import Solver
-from ferrule.ir.prove.terms import ENDLESS, Atom, Cond, Poly, Term, Terms, atoms_of, poly, text
+from ferrule.ir.prove.terms import ENDLESS, Atom, Cond, Poly, Term, Terms, atoms_of, definition, poly, text
 from ferrule.ir.verify.uniformity import Level
 
 #: The clocks are kept among the variables, under keys that no variable has.
@@ -55,6 +55,8 @@ class Iteration:
     #: What is true of the clocks in this iteration, and the clocks whose pace varies.
     facts: list[Cond] = field(default_factory=list)
     irregular: dict[Level, Timing] = field(default_factory=dict)
+    #: Each step that isn't a constant, and what stands for its product with the counter.
+    strides: list[tuple[Poly, Poly]] = field(default_factory=list)
 
 
 class Access(NamedTuple):
@@ -312,7 +314,7 @@ class Execution:
             for record, length in zip(records, lengths, strict=True):
                 del record[length:]
             self.path, self.variables = path, before
-            self.summarize(loop, None, lambda counter: True)
+            self.summarize(loop, None, lambda: True)
 
     def counted(self, loop: ir.For) -> None:
         terms = self.terms
@@ -329,8 +331,8 @@ class Execution:
             self.copies = copies
             return
 
-        def enter(counter: Poly) -> Cond:
-            position = exact = start + step * counter
+        def enter() -> Cond:
+            position = exact = start + self.covered(step)
             if not position.within(*range_of(int64)) or step.constant is None:
                 position = poly(terms.free(start.low, max(stop.high - 1, start.low)))
             self.constants[loop.var.name] = position
@@ -338,7 +340,7 @@ class Execution:
 
         self.summarize(loop, trips, enter)
 
-    def summarize(self, loop: ir.For | ir.Loop, trips: Poly | None, enter: Callable[[Poly], Cond]) -> None:
+    def summarize(self, loop: ir.For | ir.Loop, trips: Poly | None, enter: Callable[[], Cond]) -> None:
         """Go through one arbitrary iteration, and then on from the loop's end."""
         terms, path, before, first_exit = self.terms, self.path, self.variables, len(self.exits)
         changed = [var for name, var in ir.assigned(loop.body).items() if name in before]
@@ -352,7 +354,8 @@ class Execution:
         self.loops, self.variables = (*self.loops, iteration), dict(before)
         self.variables |= {var.name: self.anything(var) for var in changed}
         self.variables |= {level: self.clock(level) + self.unknown(level, 0, ENDLESS) for level in clocks}
-        self.path = terms.all(path, enter(iteration.counter))
+        entered = enter()
+        self.path = terms.all(self.path, entered)
         guesses = [
             self.guess(found, poly(before[name]), amounts[name]) for name, found in recurrences.items()
         ]
@@ -406,6 +409,26 @@ class Execution:
         )
         return after
 
+    def covered(self, step: Poly) -> Poly:
+        """The step times the innermost counter. z3 does badly at products, so it gets only linear facts of one."""
+        terms, loop = self.terms, self.loops[-1]
+        product = step * loop.counter
+        if step.constant is not None or loop.counter.constant is not None:
+            return product
+        total = poly(
+            terms.function(
+                f"times{text(step)}{product.low}:{product.high}",
+                [step, loop.counter],
+                product.low,
+                product.high,
+            )
+        )
+        later = terms.all(terms.less(poly(1), loop.counter), terms.not_negative(step))
+        first = (terms.implies(terms.equal(loop.counter, n), terms.equal(total, step * n)) for n in (0, 1))
+        self.path = terms.all(self.path, *first, terms.implies(later, terms.not_negative(total - step * 2)))
+        loop.strides.append((step, total))
+        return total
+
     def advanced(self, found: Recurrence, start: Poly, amount: Poly, trips: Poly) -> Poly:
         """The variable after so many iterations."""
         if found.operation in ("add", "subtract"):
@@ -423,7 +446,10 @@ class Execution:
         """
         terms, name, dtype = self.terms, found.var.name, found.var.dtype
         start, amount = (self.arithmetic.exact(value, dtype) for value in (start, amount))
-        closed = self.advanced(found, start, amount, self.loops[-1].counter)
+        if found.operation in ("add", "subtract"):
+            closed = self.advanced(found, start, self.covered(amount), poly(1))
+        else:
+            closed = self.advanced(found, start, amount, self.loops[-1].counter)
         if closed.within(*range_of(dtype)):
             self.variables[name] = closed
             return lambda: None
@@ -432,7 +458,7 @@ class Execution:
         fact = terms.atom(atoms_of(weak, strong), private=True)
 
         def settle(cond: Cond) -> None:
-            fact.parts, fact.script = tuple(atoms_of(cond)), f"(define-fun {fact.name} () Bool {text(cond)})"
+            fact.parts, fact.script = tuple(atoms_of(cond)), definition(fact, "Bool", text(cond))
 
         def confirm() -> None:
             low, high = range_of(dtype)

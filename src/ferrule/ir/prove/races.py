@@ -25,10 +25,9 @@ def possible_races(
         if number > _MAX_PAIRS:
             raise TooLarge
         for level in (Level.WORKGROUP, Level.GRID)[: 1 + (not a.buffer.is_local)]:
-            gap = a.clocks[level] - b.clocks[level]
-            if ordered and not gap.atoms and gap.constant:
-                continue
-            if not _apart(execution, a, b, level):
+            if not (ordered and _differ(a.clocks[level], b.clocks[level])) and not _apart(
+                execution, a, b, level
+            ):
                 question = _question(execution, a, b, level, ordered)
                 if not execution.solver.ask(question).impossible:
                     yield a, b, level, question
@@ -48,6 +47,13 @@ def _pairs(execution: Execution) -> Iterator[tuple[Access, Access]]:
                 itertools.combinations_with_replacement(changes, 2), itertools.product(changes, reads)
             )
             yield from ((a, b) for a, b in pairs if b.kind in CONFLICTS[a.kind])
+
+
+def _differ(first: Poly, second: Poly) -> bool:
+    """An atom cancels only if it has one value for both invocations."""
+    return bool((first - second).constant) and all(
+        atom.name[-1] != "@" for atom in first.atoms + second.atoms
+    )
 
 
 def _apart(execution: Execution, a: Access, b: Access, level: Level) -> bool:
@@ -90,7 +96,9 @@ def _question(execution: Execution, a: Access, b: Access, level: Level, ordered:
     question = Question()
     for side, access in enumerate((a, b)):
         question.add(side, access.path, access.inside, *execution.presumed)
-    different(execution, question, level).claim(question.alike(a.indices, b.indices))
+    different(execution, question, level).claim(
+        question.alike(a.indices, b.indices), *_strides(question, (a, b))
+    )
     if ordered and (a.clocks[level].atoms or b.clocks[level].atoms):
         question.claim(
             question.alike([a.clocks[level]], [b.clocks[level]]), *_progress(question, (a, b), level)
@@ -98,6 +106,26 @@ def _question(execution: Execution, a: Access, b: Access, level: Level, ordered:
         for side, access in enumerate((a, b)):
             question.add(side, *(fact for loop in access.loops for fact in loop.facts))
     return question
+
+
+def _strides(question: Question, pair: Sequence[Access]) -> Iterator[str]:
+    """Two multiples of one step are equal, or at least that step apart."""
+    sides = (
+        [
+            [question.at(side, x) for x in (loop.counter, *stride)]
+            for loop in access.loops
+            for stride in loop.strides
+        ]
+        for side, access in enumerate(pair)
+    )
+    for first, second in itertools.product(*sides):
+        for (count, step, total), (other_count, other_step, other_total) in (
+            (first, second),
+            (second, first),
+        ):
+            gap = f"(ite (= {count} {other_count}) 0 {step})"
+            rises = f"(=> (<= {count} {other_count}) (<= (+ {total} {gap}) {other_total}))"
+            yield f"(=> (and (= {step} {other_step}) (<= 0 {step})) {rises})"
 
 
 def _progress(question: Question, pair: Sequence[Access], level: Level) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 from ferrule.ir.prove.terms import Atom, Cond, Poly, Term, atoms_of, cone, conjuncts, text
 
 #: z3's own count of its work, which doesn't depend on the machine. The clock is for where z3 fails to count.
-_EFFORT = 3_000_000
+_EFFORT = 1_000_000
 _MILLISECONDS = 10_000
 #: For all the questions about one kernel.
-_TOTAL_EFFORT = 40_000_000
+_TOTAL_EFFORT = 20_000_000
 _LEAST_CHARGE = 5_000
 
 SIDES = ("_1", "_2")
@@ -124,4 +125,5 @@ def _work(solver: Any) -> int:
 
 
 def _values(model: Any) -> dict[str, int]:
-    return {name.name(): model[name].as_long() for name in model.decls() if name.arity() == 0}
+    found = re.findall(r"define-fun (\S+) \(\) Int\s+(\(- )?(\d+)\)", model.sexpr())
+    return {name: -int(digits) if minus else int(digits) for name, minus, digits in found}

@@ -106,6 +106,11 @@ def text(term: Term | int) -> str:
     return f"(+ {' '.join(summands)})" if len(summands) > 1 else summands[0] if summands else "0"
 
 
+def definition(atom: Atom, sort: str, body: str) -> str:
+    """Not by `define-fun`, whose definitions z3 keeps in its context from one question to the next."""
+    return f"(declare-const {atom.name} {sort})(assert (= {atom.name} {body}))"
+
+
 def atoms_of(*terms: Term | int) -> list[Atom]:
     return [
         a for t in terms for a in (t.atoms if isinstance(t, Poly) else [t] if isinstance(t, Atom) else [])
@@ -156,7 +161,7 @@ class Terms:
         body = pattern.format(*map(text, args))
         if body not in self._known:
             atom = self._known[body] = self.atom(atoms_of(*args), low, high)
-            atom.script = f"(define-fun {atom.name} () {sort} {body})"
+            atom.script = definition(atom, sort, body)
         return self._known[body]
 
     def integer(self, pattern: str, args: Sequence[Term | int], low: int, high: int) -> Poly:

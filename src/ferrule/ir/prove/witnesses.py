@@ -87,6 +87,8 @@ class Search:
                     found = found or self.attempt(self.filled(launch, seed), wanted, _TRIAL_STEPS)
                 if found or scale != 1:
                     return found
+            elif not (answer.possible or answer.impossible):
+                break
         return None
 
     def guess(self, wanted: Wanted) -> Finding | None:
@@ -124,7 +126,9 @@ class Search:
         others = [one for one in launch.invocations if one.group not in {i.group for i in event.invocations}]
         linked = any(b.name in self.read & self.execution.written for b in self.kernel.parameters)
         invocations = (*event.invocations, *others * linked)
-        return event, replace(launch, invocations=invocations, buffer=event.buffer, index=event.index)
+        return event, replace(
+            launch, invocations=invocations, code=event.code, buffer=event.buffer, index=event.index
+        )
 
     def limited(self, question: Question, scale: int | None) -> Question:
         """The question with its sizes, counts and loops kept small, and all of its inputs named."""

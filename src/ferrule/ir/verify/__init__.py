@@ -56,7 +56,7 @@ class Verified:
     limits, and have barriers whose uniformity took a solver to show, or is left to the engine to check.
     """
 
-    __slots__ = ("divergent", "kernel", "varying")
+    __slots__ = ("derived", "divergent", "kernel", "varying")
 
     @headroom()
     def __init__(self, kernel: ir.Kernel, *, derived: bool = False) -> None:
@@ -75,6 +75,7 @@ class Verified:
                 faults=tuple(errors),
             )
         self.kernel = kernel
+        self.derived = derived
         #: The variables that can differ within a workgroup, and the ids of the exits and barriers that only
         #: a part of it may reach.
         self.varying = uniformity.variables_above(Level.WORKGROUP)

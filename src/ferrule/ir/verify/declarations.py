@@ -60,8 +60,8 @@ def fixed_count(buffer: ir.Buffer) -> int | None:
 def _check_buffer(buffer: ir.Buffer, findings: Findings) -> None:
     name, sizes = buffer.name, ir.components(buffer.count) if buffer.count else ()
     if buffer.is_local:
-        is_scalar = len(sizes) == 1 and sizes[0] in findings.kernel.scalars
-        if not fixed_count(buffer) and not is_scalar:
+        from_scalars = fixed_count(buffer) is None and len(sizes) == 1 and _is_size(sizes[0], findings)
+        if not fixed_count(buffer) and not from_scalars:
             findings.add("V109", f"the {buffer.access} buffer {name} has no elements")
         if buffer.binding is not None:
             findings.add("V108", f"the {buffer.access} buffer {name} has a binding")

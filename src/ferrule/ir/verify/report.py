@@ -55,6 +55,8 @@ class Witness:
     #: For each buffer, its elements by their position in row-major order.
     values: Mapping[str, Mapping[int, Any]]
     invocations: tuple[Invocation, ...]
+    #: What the interpreter sees there.
+    code: str | None = None
     buffer: str | None = None
     index: tuple[int, ...] | None = None
 

@@ -1,0 +1,320 @@
+"""Python's expressions. Each load gets a statement of its own, so what is left over has no effects."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ferrule.array import namespace, operators
+from ferrule.dtypes import DType, bool_
+from ferrule.ir import nodes as ir
+from ferrule.ir.rewrite import cast, const, fold, op, substitute
+from ferrule.ir.verify.limits import MAX_EXPRESSION_DEPTH
+from ferrule.kernels.declarations import Predicate
+from ferrule.kernels.frontend import intrinsics
+from ferrule.kernels.frontend.source import MISSING, Helper
+from ferrule.kernels.frontend.values import Memory, Number, Refusal, Writer, fitted, is_literal, number
+
+#: Python's own function for constants, and the name of the array function.
+_OPERATORS: dict[type, tuple[Callable[..., Any], str]] = {
+    ast.Add: (operator.add, "add"),
+    ast.Sub: (operator.sub, "subtract"),
+    ast.Mult: (operator.mul, "multiply"),
+    ast.Div: (operator.truediv, "divide"),
+    ast.FloorDiv: (operator.floordiv, "floor_divide"),
+    ast.Mod: (operator.mod, "remainder"),
+    ast.Pow: (operator.pow, "pow"),
+    ast.LShift: (operator.lshift, "bitwise_left_shift"),
+    ast.RShift: (operator.rshift, "bitwise_right_shift"),
+    ast.BitAnd: (operator.and_, "bitwise_and"),
+    ast.BitOr: (operator.or_, "bitwise_or"),
+    ast.BitXor: (operator.xor, "bitwise_xor"),
+    ast.USub: (operator.neg, "negative"),
+    ast.UAdd: (operator.pos, "positive"),
+    ast.Invert: (operator.invert, "bitwise_invert"),
+    ast.Eq: (operator.eq, "equal"),
+    ast.NotEq: (operator.ne, "not_equal"),
+    ast.Lt: (operator.lt, "less"),
+    ast.LtE: (operator.le, "less_equal"),
+    ast.Gt: (operator.gt, "greater"),
+    ast.GtE: (operator.ge, "greater_equal"),
+    ast.Is: (operator.is_, ""),
+    ast.IsNot: (operator.is_not, ""),
+}
+_BUILTINS = {"min": "minimum", "max": "maximum", "abs": "abs", "pow": "pow"}
+#: These run at once when they are given constants, as do the functions of `math` and the predicates.
+_PURE = (abs, bool, divmod, float, int, len, max, min, pow, range, round, sum)
+_MAX_EXPONENT = 4096
+
+
+def is_constant(value: Any) -> bool:
+    return (
+        all(map(is_constant, value)) if isinstance(value, tuple) else not isinstance(value, Number | Memory)
+    )
+
+
+@functools.cache
+def _array_operator(name: str) -> Callable[..., Any]:
+    return lambda *operands: operators.operate(name, operands)
+
+
+class Expressions(Writer):
+    def __init__(self, kernel: ir.Kernel) -> None:
+        super().__init__()
+        #: The kernel so far, which has only its name and its workgroup.
+        self.kernel = kernel
+        self.buffers: dict[str, Memory] = {}
+        self.loops = 0
+        self.depth = 0
+        #: The name that is being assigned, and the first argument of the present call as it is written.
+        self.hint = self.call_text = ""
+
+    def name(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def inline(self, helper: Helper, call: ast.Call, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def watch(self, read: Callable[[], Any]) -> Any:
+        """Read something from outside the kernel."""
+        raise NotImplementedError
+
+    def add_buffer(self, buffer: ir.Buffer, rank: int | None) -> Memory:
+        name = buffer.name or buffer.access
+        name = f"{name}.{len(self.buffers)}" if name in self.buffers else name
+        self.buffers[name] = Memory(replace(buffer, name=name), rank)
+        return self.buffers[name]
+
+    def value(self, node: ast.expr) -> Any:
+        if self.depth > MAX_EXPRESSION_DEPTH:
+            raise Refusal("V033", f"an expression nests over {MAX_EXPRESSION_DEPTH} deep")
+        self.depth += 1
+        try:
+            return self.evaluate(node)
+        finally:
+            self.depth -= 1
+
+    def evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self.name(name)
+            case ast.Tuple(items):
+                return tuple(map(self.value, items))
+            case ast.Attribute(owner, name):
+                return self.attribute(self.value(owner), name)
+            case ast.Subscript(ast.Attribute(owner, "shape"), axis) if isinstance(
+                held := self.value(owner), Memory
+            ):
+                return self.length(held, self.value(axis))
+            case ast.Subscript(owner, index):
+                return self.item(self.value(owner), self.value(index))
+            case ast.UnaryOp(ast.Not(), operand):
+                value = self.value(operand)
+                return not value if is_constant(value) else Number(op("invert", self.truth(value)))
+            case ast.UnaryOp(sign, operand):
+                return self.operate(sign, self.value(operand))
+            case ast.BinOp(left, sign, right):
+                return self.operate(sign, self.value(left), self.value(right))
+            case ast.Compare(left, signs, rights):
+                return self.compare(self.value(left), list(zip(signs, rights, strict=True)))
+            case ast.BoolOp(sign, [first, *rest]):
+                following = rest[0] if len(rest) == 1 else ast.BoolOp(sign, rest)
+                return self.either(
+                    self.value(first), lambda: self.value(following), stop_if=isinstance(sign, ast.Or)
+                )
+            case ast.IfExp(test, then, otherwise):
+                return self.choose(self.value(test), lambda: self.value(then), lambda: self.value(otherwise))
+            case ast.Call():
+                return self.call(node)
+        raise unsupported(node)
+
+    def truth(self, value: Any) -> ir.Expr:
+        """An integer is true unless it is 0. A float is left for the verifier to refuse."""
+        expr = const(bool(value), bool_) if is_literal(value) else number(value).expr
+        return op("not_equal", expr, 0) if expr.dtype.kind in "iu" else expr
+
+    def integer(self, value: Any) -> ir.Expr:
+        expr = number(value).expr
+        return cast(expr) if expr.dtype.kind in "iu" else expr
+
+    def size(self, value: Any) -> ir.Expr:
+        """An integer in terms of the lengths and scalars that it was computed from."""
+        return substitute(
+            self.integer(value), lambda e: self.definitions.get(e.name, e) if isinstance(e, ir.Var) else e
+        )
+
+    def index(self, memory: Memory, index: Any) -> ir.Expr:
+        parts = tuple(number(part).expr for part in (index if isinstance(index, tuple) else (index,)))
+        memory.rank = memory.rank or len(parts)
+        return parts[0] if len(parts) == 1 else ir.Indices(parts)
+
+    def length(self, memory: Memory, axis: Any) -> Any:
+        if not isinstance(axis, int) or (axis < 0 and not -axis <= (memory.rank or 0)):
+            raise Refusal("V022", "the axis must be a constant, counted from 0")
+        axis += (memory.rank or 0) * (axis < 0)
+        memory.least_rank = max(memory.least_rank, axis + 1)
+        sizes = memory.buffer.sizes
+        return Number(
+            sizes[axis]
+            if memory.buffer.is_local and axis < len(sizes)
+            else ir.Length(memory.buffer.name, axis)
+        )
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Number | Memory) and name == "dtype":
+            return owner.dtype if isinstance(owner, Number) else owner.buffer.dtype
+        if isinstance(owner, Number) and name == "astype":
+            return intrinsics.Intrinsic(lambda t, dtype: intrinsics.cast.translate(t, owner, dtype), name)
+        if isinstance(owner, Memory) and name in ("shape", "size", "ndim"):
+            if owner.rank is None:
+                raise Refusal(
+                    "V212", f"declare how many axes {owner.buffer.name} has, as in k.In[fr.float32, 2]"
+                )
+            shape = tuple(self.length(owner, axis) for axis in range(owner.rank))
+            return {
+                "shape": shape,
+                "ndim": owner.rank,
+                "size": Number(fold("multiply", [n.expr for n in shape])),
+            }[name]
+        if not is_constant(owner) or not hasattr(owner, name):
+            raise Refusal("V066" if is_constant(owner) else "V212", f"there is no attribute {name} here")
+        return self.watch(lambda: getattr(owner, name, MISSING))
+
+    def item(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, Memory):
+            return Number(
+                self.named(ir.Load(owner.buffer.name, self.index(owner, index), owner.buffer.dtype))
+            )
+        if isinstance(owner, Number) or not is_constant(index):
+            raise Refusal("V212", "only a buffer takes an index that isn't constant: pass this as a buffer")
+        found = self.constant(operator.getitem, owner, index)
+        return found if isinstance(owner, tuple) else self.watch(lambda: owner[index])
+
+    def constant(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        grows = function in (operator.pow, operator.lshift, pow) and all(isinstance(arg, int) for arg in args)
+        if grows and len(args) == 2 and (args[1] > _MAX_EXPONENT or args[0].bit_length() > _MAX_EXPONENT):
+            raise Refusal("V022", "this constant is too large")
+        try:
+            with np.errstate(all="ignore"):
+                return function(*args, **keywords)
+        except ZeroDivisionError:
+            raise Refusal("V044", "the divisor is a literal zero") from None
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise Refusal("V036" if isinstance(error, IndexError) else "V022", str(error)) from None
+
+    def operate(self, sign: ast.AST, *args: Any) -> Any:
+        python, name = _OPERATORS.get(type(sign), (None, ""))
+        if python and (all(map(is_constant, args)) or (not name and any(arg is None for arg in args))):
+            return self.constant(python, *args)
+        if not name:
+            raise Refusal("V212", f"a kernel can't contain the operator {type(sign).__name__}")
+        if name in ("divide", "floor_divide", "remainder") and type(args[1]) is int and not args[1]:
+            raise Refusal("V044", "the divisor is a literal zero")
+        return self.apply(_array_operator(name), args, stays_weak=True)
+
+    def compare(self, left: Any, links: list[tuple[ast.cmpop, ast.expr]]) -> Any:
+        (sign, node), *rest = links
+        result = self.operate(sign, left, right := self.value(node))
+        return self.either(result, lambda: self.compare(right, rest), stop_if=False) if rest else result
+
+    def either(self, first: Any, second: Callable[[], Any], *, stop_if: bool) -> Any:
+        """`and` or `or`. Between a bool and another value it goes by that value's truth."""
+        if is_constant(first):
+            return first if bool(first) == stop_if else second()
+        block, value = self.collect(second)
+        first = number(first)
+        if first.dtype is bool_ or number(value).dtype is bool_:
+            first, value = Number(self.truth(first)), Number(self.truth(value))
+            if not block:
+                return Number(ir.Op("or" if stop_if else "and", (first.expr, value.expr), bool_))
+        arms: list[tuple[ir.Block, Any]] = [((), first), (block, value)]
+        return self.select(self.truth(first), *(arms if stop_if else arms[::-1]))
+
+    def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if is_constant(test):
+            return then() if test else otherwise()
+        return self.select(self.truth(test), self.collect(then), self.collect(otherwise))
+
+    def select(self, condition: ir.Expr, *arms: tuple[ir.Block, Any]) -> Number:
+        values = [value for _, value in arms]
+        dtype = intrinsics.common_dtype(values)
+        exprs = [fitted(value, dtype, "V029", rounding=False) for value in values]
+        if any(expr.dtype is not dtype for expr in exprs):
+            raise Refusal("V029", "the arms are {} and {}".format(*(number(value).dtype for value in values)))
+        weak = all(is_literal(value) or number(value).weak for value in values)
+        if not any(block for block, _ in arms) and condition.dtype is bool_:
+            return Number(ir.Op("where", (condition, *exprs), dtype), weak)
+        result = self.temporary(dtype)
+        blocks = (
+            (*block, ir.Assign(result, x, site=self.site)) for (block, _), x in zip(arms, exprs, strict=True)
+        )
+        self.emit(ir.If, condition, *blocks)
+        return Number(result, weak)
+
+    def call(self, node: ast.Call) -> Any:
+        try:
+            callee = self.value(node.func)
+        except Refusal as refusal:
+            raise Refusal("V016", refusal.message) if refusal.code == "V066" else refusal from None
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Refusal("V212", "a kernel can't unpack arguments with **")
+        args, keywords = (
+            [*map(self.value, node.args)],
+            {str(k.arg): self.value(k.value) for k in node.keywords},
+        )
+        if isinstance(callee, Helper):
+            return self.inline(callee, node, args, keywords)
+        if isinstance(callee, intrinsics.Intrinsic):
+            try:
+                callee.__signature__.bind(*args, **keywords)
+            except TypeError as error:
+                raise Refusal("V020", f"{callee.__name__}: {error}") from None
+            self.call_text = ast.unparse(node.args[0]) if callee is intrinsics.requires and node.args else ""
+            return callee.translate(self, *args, **keywords)
+        module = getattr(callee, "__module__", None)
+        pure = any(callee is known for known in _PURE) or module in (math.__name__, Predicate.__module__)
+        if pure and is_constant((*args, *keywords.values())):
+            return self.constant(callee, *args, **keywords)
+        return self.function(callee, ast.unparse(node.func), args, keywords)
+
+    def function(self, callee: Any, text: str, args: list[Any], keywords: dict[str, Any]) -> Any:
+        name = getattr(callee, "__name__", "")
+        is_type = isinstance(callee, DType) or (
+            isinstance(callee, type) and issubclass(callee, int | float | np.generic)
+        )
+        if (is_type or callee is len or callee is namespace.astype) and len(args) != 1 + (
+            callee is namespace.astype
+        ):
+            raise Refusal("V020", f"{text} is given {len(args)} arguments")
+        if is_type or callee is namespace.astype:
+            return intrinsics.cast.translate(self, args[0], callee if is_type else args[1])
+        if callee is len:
+            if not isinstance(args[0], Memory):
+                raise Refusal("V022", "only a buffer has a length")
+            return self.length(args[0], 0)
+        if callee is divmod and len(args) == 2:
+            return tuple(self.operate(sign, *args) for sign in (ast.FloorDiv(), ast.Mod()))
+        if (callee is min or callee is max) and len(args) > 1 and not keywords:
+            function = getattr(namespace, _BUILTINS[name])
+            return functools.reduce(lambda a, b: self.apply(function, [a, b], stays_weak=True), args)
+        if (callee is abs or callee is pow) and not keywords:
+            return self.apply(getattr(namespace, _BUILTINS[name]), args, stays_weak=True)
+        if callee is namespace.clip and keywords.keys() <= {"min", "max"}:
+            args, keywords = [*args, *(keywords.get(key) for key in ("min", "max")[len(args) - 1 :])], {}
+        if name in namespace.__all__ and getattr(namespace, name) is callee and args and not keywords:
+            return self.apply(getattr(namespace, name), args)
+        raise Refusal("V016", f"a kernel can't call {text}" + " with keywords" * bool(keywords))
+
+
+def unsupported(node: ast.AST) -> Refusal:
+    text = ast.unparse(node).partition("\n")[0]
+    return Refusal("V212", f"a kernel can't contain `{text[:60]}` ({type(node).__name__})")

@@ -1,0 +1,30 @@
+"""What the library's functions ask of their arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule.array.conversion import as_array
+from ferrule.array.core import Array
+from ferrule.array.dispatch import require
+from ferrule.array.size import as_dim
+from ferrule.errors import RankError
+from ferrule.graph import Rules
+from ferrule.shapes import Guard
+
+
+def operand(value: Any, rank: int, kinds: str) -> Array:
+    array = as_array(value)
+    Rules("library").kind(array.dtype, kinds)
+    if array.ndim != rank:
+        message = f"this takes an array of {rank} axes, not {array.ndim}"
+        raise RankError(message, expected=rank, actual=array.ndim, fix="reshape it")
+    return array
+
+
+def same(a: Any, b: Any, why: str) -> None:
+    require(Guard(as_dim(a), "==", as_dim(b), why, "make the sizes equal"))
+
+
+def pieces(count: Any, size: int) -> Any:
+    return (count + size - 1) // size

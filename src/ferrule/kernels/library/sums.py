@@ -1,0 +1,127 @@
+"""Reduction, prefix scan and histogram."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ferrule import kernels as k
+from ferrule.array import namespace as fr
+from ferrule.array.core import Array
+from ferrule.array.dispatch import operation
+from ferrule.array.size import as_int
+from ferrule.dtypes import DType, int32, int64
+from ferrule.errors import ArgumentError
+from ferrule.kernels.arguments import Blank
+from ferrule.kernels.library.operands import operand, pieces
+
+#: The elements that one workgroup goes through.
+CHUNK = 1 << 13
+_HISTOGRAM_CHUNK = 1 << 17
+#: More chunks than any memory holds.
+_WHOLE = 1 << 30
+_MAX_BINS = 1 << 13
+_WIDTH = k.SUBGROUP_SIZE
+
+
+@functools.cache
+def reduce_kernel(dtype: DType) -> Any:
+    @k.kernel(workgroup=_WIDTH)
+    def chunk_sums(x: k.In[dtype], sums: k.Out[dtype]) -> None:
+        partial = k.shared(dtype, _WIDTH)
+        t, start = k.local_id(0), k.group_id(0) * CHUNK
+        total = 0
+        for i in range(start + t, min(start + CHUNK, len(x)), _WIDTH):
+            total += x[i]
+        partial[t] = total
+        half = _WIDTH // 2
+        while half > 0:
+            k.barrier()
+            if t < half:
+                partial[t] += partial[t + half]
+            half //= 2
+        if t == 0:
+            sums[k.group_id(0)] = partial[0]
+
+    return chunk_sums
+
+
+@functools.cache
+def scan_kernel(dtype: DType, chunk: int = CHUNK) -> Any:
+    @k.kernel(workgroup=_WIDTH)
+    def scan_chunks(x: k.In[dtype], before: k.In[dtype], out: k.Out[dtype]) -> None:
+        k.requires(len(out) == len(x))
+        start, carry = k.group_id(0) * chunk, before[k.group_id(0)]
+        stop = min(start + chunk, len(x))
+        for base in range(start, stop, _WIDTH):
+            i = base + k.local_id(0)
+            if base + _WIDTH <= stop:
+                sums = k.subgroup_scan(x[i])
+                out[i] = carry + sums
+                carry += k.subgroup_shuffle(sums, _WIDTH - 1)
+            else:
+                last = k.subgroup_scan(x[i] if i < stop else 0)
+                if i < stop:
+                    out[i] = carry + last
+
+    return scan_chunks
+
+
+@functools.cache
+def histogram_kernel(dtype: DType, bins: int) -> Any:
+    @k.kernel(workgroup=_WIDTH)
+    def count_values(x: k.In[dtype], counts: k.InOut[int64]) -> None:
+        k.requires(len(counts) == bins)
+        local = k.shared(int32, bins)
+        t, start = k.local_id(0), k.group_id(0) * _HISTOGRAM_CHUNK
+        for b in range(t, bins, _WIDTH):
+            local[b] = 0
+        k.barrier()
+        for i in range(start + t, min(start + _HISTOGRAM_CHUNK, len(x)), _WIDTH):
+            k.atomic_add(local, x[i], 1)
+        k.barrier()
+        for b in range(t, bins, _WIDTH):
+            k.atomic_add(counts, b, local[b])
+
+    return count_values
+
+
+def chunk_sums(x: Array) -> Array:
+    groups = pieces(x.shape[0], CHUNK)
+    sums: Array = reduce_kernel(x.dtype).launch(x, Blank((groups,)), groups=groups)
+    return sums
+
+
+def sums_before(sums: Array) -> Array:
+    """For each element, and then for the end, the sum of those before it. One workgroup does it all."""
+    shifted, zero = fr.concat([fr.zeros(1, dtype=sums.dtype), sums]), fr.zeros(1, dtype=sums.dtype)
+    [count] = shifted.shape
+    before: Array = scan_kernel(sums.dtype, _WHOLE).launch(shifted, zero, Blank((count,)), groups=1)
+    return before
+
+
+@operation
+def reduce(x: Any) -> Array:
+    """The sum of one axis of numbers, in their own dtype."""
+    sums = chunk_sums(chunk_sums(operand(x, 1, "iuf")))
+    return fr.sum(sums, dtype=sums.dtype)
+
+
+@operation
+def prefix_scan(x: Any) -> Array:
+    """Each element plus all those before it, in their own dtype."""
+    x = operand(x, 1, "iuf")
+    sums = chunk_sums(x)
+    out: Array = scan_kernel(x.dtype).launch(x, sums_before(sums), Blank(x.shape), groups=sums.shape[0])
+    return out
+
+
+@operation
+def histogram(x: Any, bins: int) -> Array:
+    """How often each integer below `bins` occurs. Any other value is an `IndexError`."""
+    x, bins = operand(x, 1, "iu"), as_int(bins, "the number of bins")
+    if not 1 <= bins <= _MAX_BINS:
+        raise ArgumentError(f"there are {bins} bins", fix=f"use from 1 to {_MAX_BINS}")
+    counts = fr.zeros(bins, dtype=int64)
+    histogram_kernel(x.dtype, bins).launch(x, counts, groups=pieces(x.shape[0], _HISTOGRAM_CHUNK))
+    return counts
