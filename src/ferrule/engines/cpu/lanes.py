@@ -46,7 +46,9 @@ def prefix_mask(count: Value, lanes: int) -> Mask:
     """The first `count` lanes, for a count from 1 to `lanes`."""
     fn = count.fn
     narrow = lane_numbers(fn, lanes).convert("trunc", "i32")
-    return Mask(narrow < fn.splat(count.convert("trunc", "i32"), lanes), count)
+    # LLVM 22 can abort on a masked load that it has to split if the mask is a constant, so hide the count.
+    hidden = fn.emit("i32", f'call i32 asm "", "=r,0"({count.convert("trunc", "i32")})')
+    return Mask(narrow < fn.splat(hidden, lanes), count)
 
 
 def as_integer(bits: Value) -> Value:
