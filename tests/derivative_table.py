@@ -166,7 +166,13 @@ NN = [
     Row("softmax", nn.softmax, "n k", "f"),
 ]
 
-ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *NN]
+# tests/linalg/test_derivatives.py has every function, with stacks, empty matrices and repeated spectra.
+LINALG = [
+    Row("solve", lambda a, b: fr.linalg.solve(a + 5 * fr.eye(2), b), "k k, k", "c"),
+    Row("svdvals", fr.linalg.svdvals, "n k", "f"),
+]
+
+ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *NN, *LINALG]
 
 #: The primitives that no derivative passes through, by the reason.
 NOT_DIFFERENTIABLE = {

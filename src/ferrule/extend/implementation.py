@@ -83,7 +83,7 @@ class Implementation(Definition):
         with self.running("inference", passes=Error):
             types = (ArrayType(x.shape, x.dtype) for x in operands)
             found = self.code["inference"](require, *types, **thaw(attributes))
-            return tuple(map(checked, found)) if is_several(found) else checked(found)
+            return tuple(map(checked, found)) if found and is_several(found) else checked(found)
 
     def result_types(
         self, rules: Rules, operands: Sequence[Typed], attributes: Attributes

@@ -42,8 +42,12 @@ def broadened_reciprocal(gaps: Array, spectrum: Array) -> Array:
 
 
 def _over_gaps(x: Array, spectrum: Array) -> Array:
-    """`x[i, j] / (spectrum[j] - spectrum[i])`, and 0 on the diagonal."""
-    return fr.multiply(x, broadened_reciprocal(as_row(spectrum) - as_column(spectrum), spectrum))
+    """`x[i, j] / (spectrum[j] - spectrum[i])`, and 0 on the diagonal.
+
+    There the gap is a constant: its steep slope would otherwise swamp a second derivative with rounding.
+    """
+    gaps = as_row(spectrum) - as_column(spectrum)
+    return fr.multiply(x, broadened_reciprocal(fr.where(identity_like(gaps) == 1, 0, gaps), spectrum))
 
 
 def _completed(basis: Array, change: Array) -> Array:

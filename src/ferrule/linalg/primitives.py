@@ -131,5 +131,5 @@ def solve_triangular(require: Require, a: ArrayType, b: ArrayType, *, lower: boo
 
 @_lapack()
 def refuse(require: Require, flag: ArrayType, *, status: int) -> Types:
-    """Fail with `status` if the one bool of any matrix is true."""
-    return ()
+    """Fail with `status` if the one bool of any matrix is true. Otherwise it gives the flags back."""
+    return (flag,)

@@ -163,7 +163,7 @@ def _members(fn: Function, dtypes: Sequence[DType]) -> list[Matrix]:
 def _fill_for_empty(result: Matrix) -> None:
     if result.dtype.kind == "i":
         result.fill(lambda i, j: j)
-    else:
+    elif result.dtype.kind in "fc":
         result.fill(lambda i, j: i.eq(j).select(result.number(1), result.number(0)))
 
 

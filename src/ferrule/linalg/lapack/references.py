@@ -94,4 +94,4 @@ def solve_triangular(a: Data, b: Data, *, lower: bool, unit: bool) -> Sequence[D
 def refuse(flag: Data, *, status: int) -> Sequence[Data]:
     if flag.any():
         raise error_for(status)
-    return ()
+    return (flag,)

@@ -122,5 +122,6 @@ def solve_triangular(d: Driver, a: Matrix, b: Matrix, x: Matrix, *, lower: bool,
     x.fill(copy.get)
 
 
-def refuse(d: Driver, flag: Matrix, *, status: int) -> None:
+def refuse(d: Driver, flag: Matrix, copy: Matrix, *, status: int) -> None:
     d.exit_if(flag.get(0, 0).ne(0), status)
+    copy.fill(flag.get)
