@@ -54,10 +54,3 @@ def test_an_unknown_processor_is_refused():
             report(error.fix)
     """
     assert "FERRULE_CPU" in processes.run(script, FERRULE_CPU="z80")
-
-
-def test_a_tail_of_fixed_length_over_rows_of_three():
-    """With a constant mask for that tail, LLVM aborted the process."""
-    x = np.arange(9).reshape(3, 3)
-    difference, same = fr.jit(lambda x, z: (fr.sort(x, 0) - fr.sort(z, 0), x))(x, x[:, :1].copy())
-    assert (difference.tolist(), same.tolist()) == ([[0, 1, 2]] * 3, x.tolist())

@@ -81,3 +81,10 @@ def test_a_long_chain_needs_no_recursion():
         return x
 
     assert launches(compiled(chain)) < 100
+
+
+def test_a_tail_of_fixed_length_over_rows_of_three():
+    """With a constant mask for that tail, LLVM aborted the process."""
+    x = np.arange(9).reshape(3, 3)
+    difference, same = fr.jit(lambda x, z: (fr.sort(x, 0) - fr.sort(z, 0), x))(x, x[:, :1].copy())
+    assert (difference.tolist(), same.tolist()) == ([[0, 1, 2]] * 3, x.tolist())
