@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/base
 	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/dmrg.py --sites 20 --bond 128
 
 test: .venv/dev
 	$(BIN)/python -m pytest -n 2
