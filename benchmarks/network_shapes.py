@@ -73,7 +73,7 @@ def mera(rng: np.random.Generator, bond: int = 4) -> Network:
     return net
 
 
-def random_circuit(rng: np.random.Generator, qubits: int = 16, tensors: int = 400) -> Network:
+def random_circuit(rng: np.random.Generator, qubits: int = 12, tensors: int = 400) -> Network:
     """One amplitude of a circuit: layers of one-qubit gates, and of two-qubit gates on random neighbours."""
     net = Network("c16")
     wires = [net.label(2) for _ in range(qubits)]

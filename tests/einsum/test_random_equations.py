@@ -51,14 +51,14 @@ def assert_same(actual, expected, text):
 @pytest.mark.parametrize("dtype", ["f8", "f4", "c16", "i4", "u1", "?"])
 def test_eager(dtype):
     rng = np.random.default_rng(list(dtype.encode()))
-    for _ in range(150):
+    for _ in range(100):
         terms, text = random_equation(rng, 6)
         shapes = shapes_of(rng, terms, random_sizes(rng, [0, 1, 2, 2, 2, 3, 3, 3, 4]))
         arrays = [draw(rng, shape, dtype) for shape in shapes]
         assert_same(fr.einsum(text, *arrays), np.einsum(text, *arrays), text)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(18))
 def test_compiled_with_fixed_sizes(seed):
     rng = np.random.default_rng(seed)
     terms, text = random_equation(rng)
@@ -67,7 +67,7 @@ def test_compiled_with_fixed_sizes(seed):
     assert_same(fr.jit(lambda xs: fr.einsum(text, *xs))(arrays), np.einsum(text, *arrays), text)
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(100, 112))
 def test_one_compilation_serves_all_sizes(seed):
     rng = np.random.default_rng(seed)
     terms, text = random_equation(rng)

@@ -9,12 +9,14 @@ Costs are in processor cycles. They steer choices and never affect meaning.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from ferrule.einsum.notation import Labels
+from ferrule.einsum.order import Network
 
 #: Multiply-adds a cycle in a matrix product, and the block of rows and columns that it fills.
 _PEAK = 7
@@ -23,6 +25,13 @@ _BLOCK_ROWS, _BLOCK_COLUMNS = 3, 8
 _KERNEL, _PRODUCT, _LIBRARY_CALL = 200, 60, 400
 #: A loop this long fills the lanes of a vector.
 _LANES = 8
+#: With more tensors than this, compile time comes to matter. A kernel that only one step can use then has a
+#: price, which plain products and copies through a table don't pay. Tables are for small tensors alone.
+_MANY_TENSORS = 24
+_OWN_KERNEL = 20_000
+_MAX_TABLE = 1 << 16
+#: The most multiply-adds in a step whose speed is of no account.
+_TINY = 1 << 10
 
 
 class Operand(NamedTuple):
@@ -30,6 +39,8 @@ class Operand(NamedTuple):
     tensor: int
     #: Its labels in memory, outermost first.
     layout: Labels
+    #: Whether it is copied into that layout through a table of positions.
+    by_table: bool = False
 
 
 class Matmul(NamedTuple):
@@ -73,24 +84,47 @@ def without(labels: Labels, others: Labels | frozenset[int]) -> Labels:
     return tuple([label for label in labels if label not in others])
 
 
+def plain_product(a: Operand, b: Operand, kept: frozenset[int]) -> Matmul:
+    """The product of the largest matrices, whatever has to be copied for it."""
+    rows, columns = without(a.layout, b.layout), without(b.layout, a.layout)
+    batch, depth = among(among(a.layout, b.layout), kept), without(a.layout, kept)
+    return Matmul(a, b, batch + rows + columns, (batch,) if batch else (), rows, depth, columns)
+
+
 class Forms:
-    def __init__(self, sizes: Sequence[int], inputs: int, *, is_complex: bool) -> None:
-        self.sizes = sizes
-        self.inputs = inputs
+    def __init__(self, network: Network, *, is_complex: bool) -> None:
+        self.inputs = len(network.inputs)
         self.is_complex = is_complex
         self.parts = 2 if is_complex else 1
-
-    def size(self, labels: Labels | frozenset[int]) -> int:
-        return math.prod([self.sizes[label] for label in labels])
+        crowded = self.inputs > _MANY_TENSORS
+        self.own_kernel = _OWN_KERNEL if crowded else 0
+        self.max_table = _MAX_TABLE if crowded and network.fixed else 0
+        self.size = functools.cache(lambda labels: math.prod([network.sizes[label] for label in labels]))
+        self.copied = functools.cache(self.copy)
 
     def cheapest(self, a: Operand, b: Operand, result: Labels) -> tuple[float, Step]:
         return min([self.loops(a, b, result), *self.matmuls(a, b, result)], key=lambda option: option[0])
 
-    def copy_cost(self, old: Labels, new: Labels) -> float:
-        if old == new:
-            return 0
-        in_rows = old[-1] == new[-1] and self.size(runs(new, old)[-1]) >= _LANES
-        return _KERNEL + self.size(old) * self.parts * (1 if in_rows else 3)
+    def stock_product(self, a: Operand, b: Operand, kept: frozenset[int]) -> Matmul | None:
+        """A tiny product with both operands read through tables, so that its kernel depends on its sizes alone."""
+        labels = a.layout + without(b.layout, a.layout)
+        if len(labels) <= 3 or self.size(labels) > min(self.max_table, _TINY):
+            return None
+        step = plain_product(a, b, kept)
+        batch = step.batch[0] if step.batch else ()
+        return step._replace(
+            left=Operand(a.tensor, batch + step.rows + step.depth, by_table=True),
+            right=Operand(b.tensor, batch + step.depth + step.columns, by_table=True),
+        )
+
+    def copy(self, x: Operand, layout: Labels) -> tuple[float, Operand]:
+        if layout == x.layout:
+            return 0, x
+        size = self.size(layout)
+        in_rows = layout[-1] == x.layout[-1] and self.size(runs(layout, x.layout)[-1]) >= _LANES
+        strided = self.own_kernel + size * self.parts * (1 if in_rows else 3)
+        looked_up = size * self.parts * 3 if size <= self.max_table else math.inf
+        return _KERNEL + min(strided, looked_up), Operand(x.tensor, layout, by_table=looked_up < strided)
 
     def loops(self, a: Operand, b: Operand, result: Labels) -> tuple[float, Step]:
         if self.size(a.layout) < self.size(b.layout):
@@ -104,7 +138,7 @@ class Forms:
         streams = all(x.layout[-len(inner) :] == inner or inner[0] not in x.layout for x in (a, b) if inner)
         each = 0.4 if streams and self.size(inner) >= _LANES else 1.5
         cost = self.size(result) * self.parts * (0.5 + self.size(summed) * self.parts * each)
-        return _KERNEL + cost, Loops(a, b, result, axes)
+        return _KERNEL + self.own_kernel + cost, Loops(a, b, result, axes)
 
     def matmuls(self, a: Operand, b: Operand, result: Labels) -> Iterator[tuple[float, Step]]:
         """Results are stored along their columns, so the last label decides which operand goes on the right."""
@@ -115,12 +149,11 @@ class Forms:
         for depth in dict.fromkeys(without(x.layout, result) for x in (a, b)):
             if not depth:
                 return
-            for left in self.arrangements(a, b, depth, result):
-                for right in self.arrangements(b, a, depth, result):
-                    step = self.matmul(a._replace(layout=left), b._replace(layout=right), depth, result)
-                    if step.rows:
-                        copies = self.copy_cost(a.layout, left) + self.copy_cost(b.layout, right)
-                        yield copies + self.matmul_cost(step), step
+            lefts = [self.copied(a, layout) for layout in self.arrangements(a, b, depth, result)]
+            rights = [self.copied(b, layout) for layout in self.arrangements(b, a, depth, result)]
+            for (left_cost, left), (right_cost, right) in product(lefts, rights):
+                if (step := self.matmul(left, right, depth, result)).rows:
+                    yield left_cost + right_cost + self.matmul_cost(step), step
 
     def arrangements(self, x: Operand, other: Operand, depth: Labels, result: Labels) -> list[Labels]:
         """The layouts worth trying for `x`: its own if `depth` is one run there, and those of a copy."""
@@ -152,4 +185,4 @@ class Forms:
             each = _LIBRARY_CALL + 4 * m * (n + -n % 4) * k / _PEAK + 1.5 * (m * k + k * n + m * n)
         else:
             each = 8 * m * n * k
-        return _KERNEL + each * (self.size(step.result) // (m * n))
+        return _KERNEL + (self.own_kernel if step.batch else 0) + each * (self.size(step.result) // (m * n))

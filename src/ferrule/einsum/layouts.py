@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ferrule.einsum.forms import Forms, Loops, Matmul, Operand, Step, among, runs, without
+from ferrule.einsum.forms import Forms, Loops, Operand, Step, among, plain_product, runs, without
 from ferrule.einsum.notation import Labels
 from ferrule.einsum.order import Network, Pair
 
@@ -39,21 +39,15 @@ def plain_steps(network: Network, pairs: Sequence[Pair]) -> list[Step]:
     layouts = list(network.inputs)
     steps: list[Step] = []
     for left, right, kept in pairs:
-        a, b = Operand(left, layouts[left]), Operand(right, layouts[right])
-        rows, columns = without(a.layout, b.layout), without(b.layout, a.layout)
-        batch, depth = among(among(a.layout, b.layout), kept), without(a.layout, kept)
-        result = batch + rows + columns
-        layouts.append(result)
-        steps.append(
-            Matmul(a, b, result, (batch,), rows, depth, columns)
-            if depth
-            else Loops(a, b, result, (batch, rows, columns))
-        )
+        step = plain_product(Operand(left, layouts[left]), Operand(right, layouts[right]), kept)
+        layouts.append(step.result)
+        outer = Loops(step.left, step.right, step.result, (*step.batch, step.rows, step.columns))
+        steps.append(step if step.depth else outer)
     return steps
 
 
 def tuned_steps(network: Network, pairs: Sequence[Pair], *, is_complex: bool) -> list[Step]:
-    search = _Search(network, pairs, Forms(network.sizes, len(network.inputs), is_complex=is_complex))
+    search = _Search(network, pairs, Forms(network, is_complex=is_complex))
     for tensor, pair in enumerate(pairs, len(network.inputs)):
         search.extend(tensor, pair)
     return search.best()
@@ -70,6 +64,10 @@ class _Search:
             i: forms.size(labels[left] | labels[right])
             for i, (left, right, _) in enumerate(pairs, len(network.inputs))
         }
+        self.batch = {
+            i: labels[left] & labels[right] & kept
+            for i, (left, right, kept) in enumerate(pairs, len(network.inputs))
+        }
         self.total = sum(self.work.values())
         #: For each label, the step that sums it and its place there. The output's labels outlive every step.
         self.fate = {label: (len(labels), place) for place, label in enumerate(network.output)}
@@ -84,12 +82,17 @@ class _Search:
         promising = sorted(operands, key=lambda both: sum(option.outlook for _, option in both))
         for (left, first), (right, second) in promising[: 1 + self.effort(tensor)]:
             a, b = Operand(pair.left, left), Operand(pair.right, right)
-            for layout in dict.fromkeys(self.candidates(tensor, left, right, pair.kept)):
-                cost, step = self.forms.cheapest(a, b, layout)
-                cost += first.cost + second.cost
-                if layout not in found or cost < found[layout].cost:
-                    found[layout] = _Option(cost, self.debt(tensor, layout), step, (a, b))
+            for own_cost, step in self.ways(tensor, a, b, pair.kept):
+                cost = own_cost + first.cost + second.cost
+                if step.result not in found or cost < found[step.result].cost:
+                    found[step.result] = _Option(cost, self.debt(tensor, step.result), step, (a, b))
         self.options.append(dict(sorted(found.items(), key=lambda item: item[1].outlook)[:_BEAM]))
+
+    def ways(self, tensor: int, a: Operand, b: Operand, kept: frozenset[int]) -> list[tuple[float, Step]]:
+        if stock := self.forms.stock_product(a, b, kept):
+            return [(0, stock)]
+        layouts = dict.fromkeys(self.candidates(tensor, a.layout, b.layout, kept))
+        return [self.forms.cheapest(a, b, layout) for layout in layouts]
 
     def effort(self, tensor: int) -> int:
         """A layout matters to the step that makes it and to the one that reads it."""
@@ -101,13 +104,11 @@ class _Search:
 
     def debt(self, tensor: int, layout: Labels) -> float:
         if tensor not in self.consumer:
-            return self.forms.copy_cost(layout, self.network.output)
-        depth = self.summed_next(tensor, layout)
-        return (
-            0
-            if len(runs(depth, layout)) <= 1
-            else self.forms.copy_cost(layout, without(layout, depth) + depth)
-        )
+            return self.forms.copy(Operand(tensor, layout), self.network.output)[0]
+        depth, batch = self.summed_next(tensor, layout), among(layout, self.batch[self.consumer[tensor]])
+        if not depth or (len(runs(depth, layout)) == 1 and layout[-1] not in batch):
+            return 0
+        return self.forms.copy(Operand(tensor, layout), batch + without(layout, batch + depth) + depth)[0]
 
     def candidates(self, tensor: int, left: Labels, right: Labels, kept: frozenset[int]) -> Iterator[Labels]:
         """Layouts for a result that are close to its operands', or that suit the steps to come."""
@@ -141,7 +142,7 @@ class _Search:
         steps: dict[int, Step] = {}
         pending = [Operand(len(self.options) - 1, next(iter(self.options[-1])))]
         while pending:
-            tensor, layout = pending.pop()
+            tensor, layout, _ = pending.pop()
             *_, step, sources = self.options[tensor][layout]
             if step is not None:
                 steps[tensor] = step

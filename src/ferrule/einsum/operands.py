@@ -78,8 +78,9 @@ class Operands:
         holders = Counter(label for labels in (*inputs, output) for label in labels)
         shared = frozenset(label for label, count in holders.items() if count > 1)
         sizes = tuple(max(estimate(size), 1) for size in self.sizes)
+        fixed = all(isinstance(size, int) and size > 0 for size in self.sizes)
         return Network(
-            tuple(among(labels, shared) for labels in inputs), output, self.equation.grouping, sizes
+            tuple(among(labels, shared) for labels in inputs), output, self.equation.grouping, sizes, fixed
         )
 
     def tensor(self, position: int, kept: Labels) -> Tensor:

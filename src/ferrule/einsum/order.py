@@ -26,6 +26,8 @@ class Network(NamedTuple):
     grouping: Grouping
     #: For each label, its size or an estimate of it.
     sizes: tuple[int, ...]
+    #: Whether none of them is an estimate.
+    fixed: bool
 
 
 class Pair(NamedTuple):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ferrule.array.conversion import as_array, stretch
 from ferrule.array.core import Array
@@ -13,9 +16,9 @@ from ferrule.array.elementwise import where
 from ferrule.array.manipulation import moveaxis
 from ferrule.array.reductions import sum as sum_over
 from ferrule.dtypes import bool_
-from ferrule.einsum.forms import Loops, Matmul, Step, among, runs, without
+from ferrule.einsum.forms import Loops, Matmul, Operand, Step, among, runs, without
 from ferrule.einsum.notation import Labels
-from ferrule.graph import elementwise, reductions, sources, views
+from ferrule.graph import elementwise, indexing, reductions, sources, views
 from ferrule.shapes import Shape, product
 
 
@@ -56,6 +59,13 @@ class Tensor(NamedTuple):
             else Tensor(self.view(runs(layout, self.layout)), layout, self.sizes)
         )
 
+    def looked_up(self, layout: Labels) -> Tensor:
+        """As `laid_out`, through a table of positions. The kernel is then the same for every permutation."""
+        shape: Any = self.shape_of([(label,) for label in self.layout])
+        positions = np.arange(math.prod(shape)).reshape(shape).transpose([*map(self.layout.index, layout)])
+        table = as_array(positions.ravel())
+        return Tensor(apply(indexing.gather, self.view([self.layout]), table), layout, self.sizes)
+
     def summed_to(self, kept: Labels) -> Tensor:
         if kept == self.layout:
             return self
@@ -91,15 +101,19 @@ def diagonal(x: Array, labels: Labels) -> tuple[Array, Labels]:
 def contract(inputs: Sequence[Tensor], steps: Sequence[Step]) -> Tensor:
     waiting = dict(enumerate(inputs))
     for number, step in enumerate(steps, len(inputs)):
-        left, right = (waiting.pop(tensor).laid_out(layout) for tensor, layout in (step.left, step.right))
+        left, right = (_arranged(waiting.pop(x.tensor), x) for x in (step.left, step.right))
         result = _matmul(step, left, right) if isinstance(step, Matmul) else _loops(step, left, right)
         waiting[number] = result.laid_out(step.result)
     [result] = waiting.values()
     return result
 
 
+def _arranged(tensor: Tensor, operand: Operand) -> Tensor:
+    return tensor.looked_up(operand.layout) if operand.by_table else tensor.laid_out(operand.layout)
+
+
 def _matmul(step: Matmul, left: Tensor, right: Tensor) -> Tensor:
-    batch = [axis for axis in step.batch if axis]
+    batch = step.batch
     a, b = left.spread((*batch, step.rows, step.depth)), right.spread((*batch, step.depth, step.columns))
     return Tensor(apply(reductions.matmul, a, b), tuple(chain(*batch, step.rows, step.columns)), left.sizes)
 
