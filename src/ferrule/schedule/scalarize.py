@@ -189,8 +189,9 @@ def _abstract_origins(nest: Nest) -> tuple[Nest, dict[Symbol, Dim]]:
         return from_terms({m: c for m, c in terms(offset).items() if not loop_variables(m)})
 
     starts: dict[int, set[Dim]] = defaultdict(set)
-    place: Address | Output
-    for place in (*nest.outputs, *(term.data for term in nest.terms() if isinstance(term.data, Address))):
+    loads = [term.data for term in nest.terms() if isinstance(term.data, Address)]
+    places: list[Address | Output] = [*nest.outputs, *loads]
+    for place in places:
         starts[place.buffer].add(origin(place.offset))
     single = {buffer: start for buffer, (start, *others) in starts.items() if start != 0 and not others}
     symbols = {
