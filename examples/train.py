@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 import ferrule as fr
 from ferrule import nn, optim, random
 
-EPOCHS, BATCH = 20, 64
+EPOCHS, BATCH = 15, 50
 
 #: The shape of each layer's weight, outputs first.
 LAYERS = {"conv1": (16, 1, 3, 3), "conv2": (32, 16, 3, 3), "dense": (10, 32 * 4 * 4)}

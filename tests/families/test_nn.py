@@ -173,15 +173,17 @@ def test_values_and_gradients_at_symbolic_sizes(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_single_precision_stays_single_under_vmap(name):
+def test_narrow_floats_stay_narrow_under_vmap(name):
     shapes, ours, oracle = CASES[name]
     rng = np.random.default_rng(1)
     args = [
         rng.standard_normal([2, *(3 if n in "nm" else int(n) for n in s.split())], np.float32) for s in shapes
     ]
-    got = fr.vmap(ours)(*args)
-    assert got.dtype == fr.float32
-    np.testing.assert_allclose(got, [oracle(*row) for row in zip(*args, strict=True)], rtol=1e-4, atol=1e-5)
+    want = [oracle(*row) for row in zip(*args, strict=True)]
+    for dtype, tolerance in ((np.float32, 1e-5), (np.float16, 1e-2)):
+        got = fr.vmap(ours)(*(x.astype(dtype) for x in args))
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got, want, tolerance, tolerance)
 
 
 ACTIVATIONS = [
@@ -254,6 +256,19 @@ def test_losses_of_extreme_logits():
     assert nn.cross_entropy(logits, np.array([[0, 1.0, 0]])) == 1e4
     got = nn.binary_cross_entropy_with_logits([1e4, -INF, INF], [0.0, 0.0, 1.0], reduction="none")
     assert got.tolist() == [1e4, 0, 0]
+
+
+def test_half_precision_squares_dont_overflow():
+    x = np.array([[1000, -1000]], np.float16)
+    for norm in (nn.layer_norm, fr.jit(nn.rms_norm)):
+        np.testing.assert_array_equal(norm(x), x / 1000, strict=True)
+
+
+def test_a_result_is_never_its_argument():
+    x = fr.ones(2)
+    for result in (nn.dropout(KEY, x, training=False), *nn.batch_norm(x[None], x, x)):
+        result += 1
+    assert x.tolist() == [1, 1]
 
 
 def test_running_statistics():

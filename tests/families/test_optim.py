@@ -86,6 +86,12 @@ def test_parameters_keep_their_dtype(dtype):
     np.testing.assert_allclose(moved, 0.8 * x, rtol=1e-6)
 
 
+def test_half_precision_has_a_wider_state():
+    x, optimizer = np.ones(2, np.float16), optim.adam(0.25)
+    moved, _ = optimizer.step(x, np.array([1e-4, 0], np.float16), optimizer.init(x))
+    np.testing.assert_array_equal(moved, np.array([0.75, 1], np.float16), strict=True)
+
+
 def test_clipping():
     huge = (np.array([3e30], np.float32), {"b": np.array([-4e30], np.float32)})
     for clip in (optim.clip_by_global_norm, fr.jit(optim.clip_by_global_norm)):

@@ -75,6 +75,13 @@ def test_continuous_distributions(dtype):
         assert scipy.stats.spearmanr(x[1:], x[:-1]).pvalue > UNLIKELY
 
 
+def test_half_precision():
+    unit, normal = fr.jit(lambda key: [fn(key, N, fr.float16) for fn in (random.uniform, random.normal)])(KEY)
+    assert unit.dtype == normal.dtype == fr.float16
+    assert is_even((np.asarray(unit) * 1024).astype(int), 1024)
+    assert scipy.stats.kstest(np.asarray(normal, float), "norm").pvalue > UNLIKELY
+
+
 def test_split_keys_are_unrelated():
     a, b = (np.asarray(random.normal(key, N)) for key in random.split(KEY))
     assert scipy.stats.pearsonr(a, b).pvalue > UNLIKELY

@@ -17,7 +17,7 @@ from ferrule.errors import DTypeError
 from ferrule.graph import indexing
 from ferrule.nn.arguments import check_probability, shaped
 from ferrule.special.logistic import peak
-from ferrule.special.reals import on_reals
+from ferrule.special.reals import as_reals, on_reals
 
 
 @operation
@@ -50,12 +50,12 @@ def one_hot(labels: Any, num_classes: int, dtype: Any = float64) -> Array:
 def dropout(key: Any, x: Any, p: Any = 0.5, training: Any = True) -> Array:
     """In `training`, each element is 0 with probability `p`, and the others grow so that the mean stays."""
     check_probability(p, "p")
-    x = as_array(x)
     if training is False:
-        return x
-    p = p * training  # under `jit`, a flag that isn't static has no value yet
+        return xp.positive(x)
+    [x], dtype = as_reals(x)
+    p = as_array(p, float64) * training  # under `jit`, a flag that isn't static has no value yet
     dropped = random.bits(key, x.shape) < as_array(p * 2.0**32, int64)
-    return xp.where(dropped, 0, x / (1 - p))
+    return as_array(xp.where(dropped, 0, x * as_array(1 / (1 - p), x.dtype)), dtype)
 
 
 @on_reals(3)

@@ -109,7 +109,7 @@ def batch_norm(
         running_var = _blended(running_var, variance * (count / (count - 1)), momentum)
     deviation = xp.sqrt(_along(x, _CHANNELS, variance, "the variance") + eps)
     normal = (x - _along(x, _CHANNELS, mean, "the mean")) * (1 / deviation)
-    return as_array(_affine(normal, _CHANNELS, weight, bias), dtype), running_mean, running_var
+    return as_array(_affine(normal, _CHANNELS, weight, bias), dtype), +running_mean, +running_var
 
 
 def _blended(running: Array, latest: Array, momentum: Any) -> Array:
