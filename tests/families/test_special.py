@@ -99,6 +99,7 @@ def test_polygamma_of_high_order_and_at_poles():
     x = np.array([0.5, 3.0, 17.0, 40.0, 1e5, 0.0, -2.0, INF])
     for n in (0, 1, 2, 20):
         np.testing.assert_allclose(sp.polygamma(n, x), scipy.special.polygamma(n, x), rtol=1e-13)
+    np.testing.assert_allclose(sp.polygamma(30, np.float32(-0.5)), float(mp.psi(30, 1.5)), rtol=1e-6)
     with pytest.raises(fr.errors.ArgumentError, match="order"):
         sp.polygamma(-1, x)
 
@@ -113,6 +114,11 @@ def test_betaln_and_its_gradient():
             for p, q in [(a, b), (b, a)]
         ]
     np.testing.assert_allclose(got, want, rtol=1e-12)
+
+
+def test_betaln_at_poles():
+    a, b = np.array([0, -1, -2, 2, -2, -2, -2.5, -1]), np.array([0, -1, 1, -5, 3, 0.5, 2.5, NAN])
+    np.testing.assert_allclose(sp.betaln(a, b), scipy.special.betaln(a, b), rtol=1e-14)
 
 
 def test_zero_times_a_logarithm():

@@ -11,9 +11,11 @@ from fractions import Fraction
 from typing import Any
 
 from ferrule.array import namespace as xp
+from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation
 from ferrule.array.size import as_int
+from ferrule.dtypes import float64
 from ferrule.errors import ArgumentError
 from ferrule.special.coefficients import BERNOULLI, DIGAMMA, DIGAMMA_ROOT, LOG_GAMMA
 from ferrule.special.reals import Unary, on_reals, polynomial, with_slope
@@ -22,7 +24,8 @@ from ferrule.special.reals import Unary, on_reals, polynomial, with_slope
 _LARGE = 9
 #: Beyond this `gamma` overflows, and its reflection vanishes.
 _HUGE = {32: 45, 64: 200}
-_MAX_ORDER = 100
+#: The coefficients of the reflection grow faster than a factorial, and must fit in a float.
+_MAX_ORDER, _MAX_SINGLE_ORDER = 100, 20
 
 
 def _sin_pi(x: Array) -> Array:
@@ -148,9 +151,11 @@ def _polygamma_of_order(n: int) -> Unary:
     @on_reals(1)
     @with_slope(lambda x, y: polygamma(n + 1, x))
     def of_order(x: Array, /) -> Array:
+        dtype, x = x.dtype, x if n <= _MAX_SINGLE_ORDER else as_array(x, float64)
         total = _zeta_sum(n, xp.where(x < 0, 1 - x, x))
         periodic = polynomial(_cot_pi(x), [c * math.pi ** (n + 1) for c in _cotangent_derivative(n)])
-        return xp.where(_is_pole(x), sign * math.inf, xp.where(x < 0, -total - periodic, sign * total))
+        result = xp.where(x < 0, -total - periodic, sign * total)
+        return as_array(xp.where(_is_pole(x), sign * math.inf, result), dtype)
 
     return of_order
 
@@ -167,6 +172,9 @@ def polygamma(n: int, x: Any, /) -> Array:
 @on_reals(2)
 def betaln(a: Array, b: Array, /) -> Array:
     """The logarithm of the magnitude of the beta function, `gamma(a) * gamma(b) / gamma(a + b)`."""
+    # Where a pole above cancels the one below, reflection gives the limit.
+    cancels = _is_pole(a + b) & (_is_pole(a) != _is_pole(b))
+    a, b = (xp.where(cancels & _is_pole(x), 1 - (a + b), x) for x in (a, b))
     low, high = xp.where(a < b, a, b), xp.where(a < b, b, a)
     total = low + high
     # The logarithms of two large gammas would cancel, so their series are subtracted term by term.
@@ -176,4 +184,5 @@ def betaln(a: Array, b: Array, /) -> Array:
         - low * xp.log(total)
     )
     ratio = xp.where(xp.minimum(high, total) < _LARGE, gammaln(high) - gammaln(total), series)
-    return xp.where((high == math.inf) & (low > 0), -math.inf, gammaln(low) + ratio)
+    result = xp.where((high == math.inf) & (low > 0), -math.inf, gammaln(low) + ratio)
+    return xp.where((_is_pole(a) | _is_pole(b)) & ~xp.isnan(total), math.inf, result)
