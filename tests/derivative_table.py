@@ -41,6 +41,11 @@ def binary(names, **options):
     return unary(names, shapes="n, n", **options)
 
 
+def each(module, names):
+    """Several functions of the same arguments, which as one row take one compilation."""
+    return lambda *args: tuple(getattr(module, name)(*args) for name in names.split())
+
+
 ELEMENTWISE = [
     *unary("negative positive abs square reciprocal sign real imag conj"),
     *unary("exp expm1 sin cos sinh cosh tanh atan asinh"),
@@ -164,6 +169,20 @@ EINSUM = [
 
 NN = [
     Row("softmax", nn.softmax, "n k", "f"),
+    Row("rectifiers", each(nn, "relu relu6 leaky_relu elu"), "m", "f"),
+    Row("smooth activations", each(nn, "gelu silu mish softplus"), "n", "f"),
+    Row("norms", lambda x: (nn.layer_norm(x), nn.rms_norm(x), nn.group_norm(x, 1)), "k m", "f"),
+    Row("attention", lambda x: nn.scaled_dot_product_attention(x, x, x, is_causal=True), "n k", "f"),
+    Row("convolution", lambda x, w: nn.conv1d(x, w, stride=2, padding=1), "k 1 m, 2 1 2", "f"),
+    Row("pooling", lambda x: (nn.max_pool1d(x, 2), nn.avg_pool1d(x, 2, 1)), "m", "f"),
+    Row("cross_entropy", lambda x: nn.cross_entropy(x, np.array([2, 0])), "2 n", "f"),
+    Row("losses", each(nn, "binary_cross_entropy_with_logits huber_loss"), "n, n", "f"),
+]
+
+SPECIAL = [
+    Row("error functions", each(fr.special, "erfc erfinv ndtr"), "n", "f", (-0.8, 0.8)),
+    Row("gammaln", fr.special.gammaln, "n", "f", (0.5, 3)),
+    Row("logistic functions", each(fr.special, "expit logit logsumexp"), "n", "f", (0.1, 0.9)),
 ]
 
 # tests/linalg/test_derivatives.py has every function, with stacks, empty matrices and repeated spectra.
@@ -172,7 +191,7 @@ LINALG = [
     Row("svdvals", fr.linalg.svdvals, "n k", "f"),
 ]
 
-ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *NN, *LINALG]
+ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *NN, *SPECIAL, *LINALG]
 
 #: The primitives that no derivative passes through, by the reason.
 NOT_DIFFERENTIABLE = {

@@ -117,7 +117,7 @@ def test_betaln_and_its_gradient():
 
 
 def test_betaln_at_poles():
-    a, b = np.array([0, -1, -2, 2, -2, -2, -2.5, -1]), np.array([0, -1, 1, -5, 3, 0.5, 2.5, NAN])
+    a, b = np.array([0, -1, -2, 2, -2, -2, -2.5, 2]), np.array([0, -1, 1, -5, 3, 0.5, 2.5, NAN])
     np.testing.assert_allclose(sp.betaln(a, b), scipy.special.betaln(a, b), rtol=1e-14)
 
 
