@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.dtypes import DType, as_dtype, bool_
+from ferrule.dtypes import DType, bool_
 from ferrule.dtypes.promotion import complex_of, integer_range, real_part
 from ferrule.errors import DTypeError
+from ferrule.graph import references
 from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, Typed, shown, widened
 from ferrule.shapes import Dim, Shape
 
@@ -201,64 +202,15 @@ def _common_shape(rules: Rules, args: tuple[Typed, ...]) -> Shape:
 BROADCAST_FIX = "make the sizes equal, or give one operand an axis of literal size 1 there, as in x[:, None]"
 
 
-def _from_parts(real: Data, imag: Data) -> Data:
-    result = np.empty(np.shape(real), complex_of(as_dtype(real.dtype)).numpy)
-    result.real, result.imag = real, imag
-    return result
-
-
-def _multiply(a: Data, b: Data) -> Data:
-    if a.dtype.kind != "c":
-        return np.asarray(a * b)
-    # NumPy fuses these products on some processors, which would make results depend on the machine.
-    return _from_parts(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
-
-
-def _floor_divide(a: Data, b: Data) -> Data:
-    result: Data = np.floor_divide(a, b)
-    # With an infinity, the Array API standard wants the true quotient, where NumPy gives NaN or -1.
-    return np.where(np.isinf(a) | np.isinf(b), a / b, result) if a.dtype.kind == "f" else result
-
-
-def _power(base: Data, exponent: Data) -> Data:
-    # A broadcast exponent would send NumPy to shortcuts such as sqrt, which differ at -0.0 and -inf.
-    result: Data = np.power(np.ravel(base), np.ravel(exponent)).reshape(base.shape)
-    if base.dtype.kind != "c":
-        return result
-    # NumPy multiplies out whole powers, and a product that leaves the range of floats turns into NaN.
-    size, limit = abs(result.real) + abs(result.imag), np.finfo(base.dtype).tiny
-    sound = ((size > limit) & (size < 1 / limit)) | (base == 0)
-    return np.where(sound, result, np.exp(_multiply(exponent, np.log(base))))
-
-
-def _expm1(z: Data) -> Data:
-    if z.dtype.kind != "c":
-        return np.asarray(np.expm1(z))
-    # NumPy overflows early, and has NaN where the standard has zeros and infinities.
-    whole = np.exp(z)
-    return _from_parts(np.where(abs(z.real) < 1, np.expm1(z).real + 0, whole.real - 1), whole.imag)
-
-
-def _log1p(z: Data) -> Data:
-    if z.dtype.kind != "c":
-        return np.asarray(np.log1p(z))
-    # NumPy adds the 1 first, which loses the real part of a small argument.
-    x, y = z.real, z.imag
-    whole = np.log(_from_parts(1 + x, y))
-    return _from_parts(np.where(abs(z) < 0.5, np.log1p(x * (2 + x) + y * y) / 2, whole.real), whole.imag)
-
-
-def _erf(x: Data) -> Data:
-    from scipy.special import erf
-
-    return np.asarray(erf(x))
-
-
 def _predicate(dtype: DType) -> DType:
     return bool_
 
 
-_ON_REALS: dict[Any, np.ufunc] = {_multiply: np.multiply, _expm1: np.expm1, _log1p: np.log1p}
+_ON_REALS: dict[Any, np.ufunc] = {
+    references.multiply: np.multiply,
+    references.expm1: np.expm1,
+    references.log1p: np.log1p,
+}
 _SHARES = (lambda a, b, y: _share(a, b, y), lambda a, b, y: _share(b, a, y))
 
 add = Elementwise("add", np.add, 2, "iufc", slopes=[lambda a, b, y: 1] * 2, adjoints=[lambda g, a, b: g] * 2)
@@ -272,7 +224,7 @@ subtract = Elementwise(
 )
 multiply = Elementwise(
     "multiply",
-    _multiply,
+    references.multiply,
     2,
     "iufc",
     slopes=[lambda a, b, y: b, lambda a, b, y: a],
@@ -287,7 +239,7 @@ divide = Elementwise(
     slopes=[lambda a, b, y: 1 / b, lambda a, b, y: -(y * (1 / b))],
     adjoints=[lambda g, a, b: scale(g, conj(1 / b)), None],
 )
-floor_divide = Elementwise("floor_divide", _floor_divide, 2, "iuf", cost=40, slopes=[None, None])
+floor_divide = Elementwise("floor_divide", references.floor_divide, 2, "iuf", cost=40, slopes=[None, None])
 remainder = Elementwise(
     "remainder",
     np.remainder,
@@ -298,7 +250,7 @@ remainder = Elementwise(
 )
 pow_: Elementwise = Elementwise(
     "pow",
-    _power,
+    references.power,
     2,
     "iufc",
     cost=80,
@@ -335,9 +287,9 @@ hypot = Elementwise(
     slopes=[lambda a, b, y: choose(y.eq(0), 0, a / y), lambda a, b, y: choose(y.eq(0), 0, b / y)],
 )
 exp = Elementwise("exp", np.exp, 1, "fc", cost=16, slopes=[lambda x, y: y])
-expm1 = Elementwise("expm1", _expm1, 1, "fc", cost=20, slopes=[lambda x, y: exp(x)])
+expm1 = Elementwise("expm1", references.expm1, 1, "fc", cost=20, slopes=[lambda x, y: exp(x)])
 log: Elementwise = Elementwise("log", np.log, 1, "fc", cost=25, slopes=[lambda x, y: 1 / x])
-log1p = Elementwise("log1p", _log1p, 1, "fc", cost=30, slopes=[lambda x, y: 1 / (1 + x)])
+log1p = Elementwise("log1p", references.log1p, 1, "fc", cost=30, slopes=[lambda x, y: 1 / (1 + x)])
 log2 = Elementwise("log2", np.log2, 1, "fc", cost=25, slopes=[lambda x, y: 1 / math.log(2) / x])
 log10 = Elementwise("log10", np.log10, 1, "fc", cost=25, slopes=[lambda x, y: 1 / math.log(10) / x])
 sin = Elementwise("sin", np.sin, 1, "fc", cost=25, slopes=[lambda x, y: cos(x)])
@@ -362,7 +314,9 @@ acosh = Elementwise(
     "acosh", np.arccosh, 1, "fc", cost=50, slopes=[lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1))]
 )
 atanh = Elementwise("atanh", np.arctanh, 1, "fc", cost=40, slopes=[lambda x, y: 1 / ((1 - x) * (1 + x))])
-erf = Elementwise("erf", _erf, 1, "f", cost=30, slopes=[lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x))])
+erf = Elementwise(
+    "erf", references.erf, 1, "f", cost=30, slopes=[lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x))]
+)
 
 equal = Elementwise("equal", np.equal, 2, "biufc", result=_predicate)
 not_equal = Elementwise("not_equal", np.not_equal, 2, "biufc", result=_predicate)
@@ -384,7 +338,7 @@ imag = Elementwise(
 )
 complex_: Elementwise = Elementwise(
     "complex",
-    _from_parts,
+    references.from_parts,
     2,
     "f",
     cost=0,
@@ -405,7 +359,7 @@ cast = Cast("cast")
 detach = Elementwise("detach", lambda x: x, 1, "biufc", cost=0, slopes=[None])
 scale: Elementwise = Scale(
     "scale",
-    lambda t, slope: np.where(t == 0, 0, _multiply(t, slope)),
+    lambda t, slope: np.where(t == 0, 0, references.multiply(t, slope)),
     2,
     "fc",
     cost=3,
@@ -413,7 +367,7 @@ scale: Elementwise = Scale(
 )
 cross_term: Elementwise = CrossTerm(
     "cross_term",
-    lambda a, b: np.where((a == 0) | (b == 0), 0, _multiply(a, b)),
+    lambda a, b: np.where((a == 0) | (b == 0), 0, references.multiply(a, b)),
     2,
     "fc",
     cost=4,
