@@ -200,6 +200,7 @@ NOT_DIFFERENTIABLE = {
     "it gives integers": "and or xor invert shift_left shift_right argsort search true_positions",
     "it checks integers or sizes": "check_index check_exponent check_count check_label define_size require",
     "it stops derivatives on purpose": "detach",
+    "a hand-written kernel gets its rule from custom_jvp or custom_vjp": "kernel",
     "it is gone before a graph can be differentiated again": "adjoint_of",
     "only the scheduler and kernels use it": (
         "fence partial fma popcount leading_zeros rotate_left rotate_right multiply_high"
