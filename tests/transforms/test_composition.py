@@ -1,6 +1,8 @@
 """Transforms as users combine them: nested, on trees, with side results, and with arrays that change later."""
 
 import itertools
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,3 +133,12 @@ def test_mistakes(mistake, way_out):
 def test_a_scan_cannot_have_a_negative_length(wrap):
     with pytest.raises(ValueError, match="negative"):
         wrap(lambda n: fr.scan(lambda s, _: (s + 1, s), 0, length=n))(-1)
+
+
+def test_the_examples_in_the_manual_run():
+    names, text = {}, (Path(__file__).parents[2] / "docs" / "derivatives.md").read_text()
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, names)
+    np.testing.assert_allclose(names["w"], [0.8**10] * 3)
+    assert names["total"] == pytest.approx(np.tanh(np.arange(8.0) * 2).sum() + 8)
+    assert fr.grad(lambda x: 5 * names["clipped"](names["softplus"](x)))(0.0).item() == 0.5
