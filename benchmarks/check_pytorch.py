@@ -149,6 +149,8 @@ def fails(cls, source, config, tensors):
         getattr(module, cls.__name__)(config).eval()(**tensors)
     except (RuntimeError, IndexError, ValueError):
         return True
+    except TypeError:  # a malformed call is no fault of shapes
+        pass
     return False
 
 

@@ -146,3 +146,11 @@ def test_calls_are_followed_across_the_modules_of_a_crate(project):
     )
     project.write("src/util.rs", HEADER + "pub fn pair(x: &Tensor) { x.dims2()?; }")
     assert project.findings("src") == [("error", "rank", 5)]
+
+
+@pytest.mark.parametrize("width", ["4.0", '"4"', "null"])
+def test_a_config_that_serde_would_refuse_is_refused(project, width):
+    config = project.write("c.json", f'{{"n_embd": {width}}}')
+    project.run("check", project.write("m.rs", MODEL), "--model", "Net", "--config", config)
+    assert project.status == 2
+    assert f"`n_embd` in the config must be a whole number of 0 or more, not {width}" in project.err

@@ -138,3 +138,16 @@ def test_a_trace_confirms_or_contradicts(project):
     assert project.findings(path, "--trace", project.write("bad.jsonl", json.dumps(wrong))) == [
         ("error", "trace-conflict", 15)
     ]
+
+
+def test_the_default_of_a_lookup_is_checked_but_proves_nothing(project):
+    source = """
+    import torch
+    from elsewhere import REGISTRY
+    def plain(x): return x.sum(2)
+    def fits(): return REGISTRY.get("name", plain)(torch.ones(2, 3, 4)).contiguous()
+    def fails(): return REGISTRY.get("name", plain)(torch.ones(2, 3))
+    """
+    path = project.write("m.py", source)
+    assert project.findings(path) == [("error", "axis", 4)]
+    assert project.shapes(path, "fits") == {"return": None}

@@ -35,6 +35,7 @@ from ferrule.check.machine.values import (
 )
 from ferrule.check.source import syntax as s
 from ferrule.check.source.program import Program
+from ferrule.errors import FileError
 
 _RECURSION_LIMIT = 4000
 #: Steps for following calls, shared out among the functions: a large program is followed less deeply.
@@ -95,6 +96,8 @@ class Analysis:
             self.cuts += gradients.severed(function, result, run.losses)
         except Dead:
             pass
+        except FileError:  # the user's config is at fault
+            raise
         except Exception as error:
             reasons = {
                 TooLong: "takes too many steps to follow",

@@ -55,13 +55,18 @@ def for_python(m: Machine, cls: s.Class | None, data: dict[str, Any], module: s.
             return Object(cls, fields, True, "config")
         config = Object(cls, fields | config.fields)
     else:
-        config = Object(cls, fields)
+        config = Object(cls, dict(fields))
     aliases = members.attribute(m, cls, "attribute_map") if "attribute_map" in cls.fields else None
     if after := cls.methods.get("__post_init__"):
         config = calls.initialize(m, config, lambda: m.call(after, [config], {}))
+    for name, value in fields.items() if type(config) is Object else ():
+        if (
+            value is not None and type(config.fields.get(name)) is Unknown
+        ):  # a saved config is already in normal form
+            config = config.with_field(name, value)
     for alias, name in aliases.entries.items() if type(aliases) is Table and type(config) is Object else ():
         config = config.with_field(alias, members.attribute(m, config, name))
-    return config
+    return members.with_attribute(config, members.STATED, True)
 
 
 def for_rust(m: Machine, cls: s.Class, data: dict[str, Any]) -> Value:
@@ -97,6 +102,7 @@ def _struct(m: Machine, cls: s.Class, data: dict[str, Any]) -> Value:
             fields[name] = _value(m, field.type, cls.module, data)
         elif key is not None and "skip" not in field.options:
             if not {"deserialize_with", "with"} & field.options.keys():
+                _require_size(field, key, data[key])
                 fields[name] = _value(m, field.type, cls.module, data[key])
         elif function := field.options.get("default"):
             fields[name] = _default_function(m, cls, function[0])
@@ -107,6 +113,12 @@ def _struct(m: Machine, cls: s.Class, data: dict[str, Any]) -> Value:
     return Object(
         cls, {name: value for name, value in fields.items() if type(value) is not Unknown}, True, "config"
     )
+
+
+def _require_size(field: s.Field, key: str, data: Any) -> None:
+    if field.type == s.Type(("usize",)) and (type(data) is not int or data < 0):
+        message = f"`{key}` in the config must be a whole number of 0 or more, not {json.dumps(data):.40}"
+        raise FileError(message, path="", fix="correct it: serde would refuse it too")
 
 
 def _default_function(m: Machine, cls: s.Class, path: str) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import partial
+from functools import lru_cache, partial
 
 from ferrule.check.libraries import rules
 from ferrule.check.libraries.indexing import index
@@ -38,6 +38,7 @@ _CONSTANTS: dict[str, Value] = {
 _NO_BROADCAST = "use the broadcast_ form of the operation, or give both one shape"
 
 
+@lru_cache(maxsize=1024)
 def constant(name: str) -> Value:
     if found := _DTYPE.fullmatch(name):
         return Setting("dtype", found[1].lower().replace("f8e4m3", "f8e4m3fn"))

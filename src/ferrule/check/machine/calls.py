@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,14 @@ def call(m: Machine, callee: Value, args: list[Value], keywords: Keywords) -> Va
             return construct(m, callee, args, keywords)
         case Object() | Choice():
             return method(m, None, callee, "__call__", args, keywords)
+        case Unknown(fallback=s.Function() as default):
+            # The default must work too, but another function may run, so nothing is learned from it.
+            before = m.state.copy()
+            with suppress(Dead):
+                _follow(m, default, args, keywords)
+                m.merged([(before, None), (m.state, None)])
+                before = m.state
+            m.state = before
     return unknown_call(m, [callee, *args, *keywords.values()])
 
 

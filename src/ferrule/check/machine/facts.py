@@ -13,7 +13,7 @@ from functools import reduce
 from typing import Any
 
 from ferrule.check.machine.values import Axes, Rest, Size
-from ferrule.errors import RankError, ShapeError
+from ferrule.errors import RankError, ShapeError, SizeDivisionError
 from ferrule.graph import Rules
 from ferrule.shapes import (
     Dim,
@@ -39,7 +39,10 @@ class Facts(dict[Any, Any]):
         if type(dim) is Size:
             return self.dim(self[dim.key]) if dim.key in self else dim
         known = {symbol: self.dim(self[symbol.key]) for symbol in dim.symbols if symbol.key in self}
-        return substitute(dim, known) if known else dim
+        try:
+            return substitute(dim, known) if known else dim
+        except SizeDivisionError:  # no run gets here, so any size will do
+            return dim
 
     def spine(self, axes: Axes) -> Axes:
         """The axes with all that is known of their number."""

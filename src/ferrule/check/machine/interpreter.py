@@ -192,14 +192,21 @@ class Machine(Paths):
         return args, keywords
 
     def _call(self, node: s.Call) -> Value:
-        result = calls.call(self, self.evaluate(node.callee), *self._arguments(node))
-        self._return_borrows(node.args)
-        return result
+        callee = self.evaluate(node.callee)
+        args, keywords = self._arguments(node)
+        name = node.callee.name[-1] if type(node.callee) is s.Global else ""
+        return self._called(node, name, args, calls.call(self, callee, args, keywords))
 
     def _method(self, node: s.Method) -> Value:
         receiver = self.evaluate(node.receiver)
-        result = calls.method(self, node.receiver, receiver, node.name, *self._arguments(node))
+        args, keywords = self._arguments(node)
+        result = calls.method(self, node.receiver, receiver, node.name, args, keywords)
+        return self._called(node, node.name, args, result)
+
+    def _called(self, node: s.Call | s.Method, name: str, args: list[Value], result: Value) -> Value:
         self._return_borrows(node.args)
+        if type(result) is Unknown and name.startswith("get") and args[1:] and type(args[-1]) is s.Function:
+            result.fallback = args[-1]
         return result
 
     def _return_borrows(self, args: list[s.Node]) -> None:

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from ferrule.check.machine.interpreter import Machine
 
 MISSING = object()
+#: A field that marks a config from a file, whose values are taken at their word.
+STATED = "stated in a file"
 
 
 def attribute(m: Machine, base: Value, name: str) -> Value:
@@ -63,7 +65,7 @@ def field(m: Machine, base: Object, name: str) -> Value:
     cls, value = base.cls, base.fields.get(name, MISSING)
     lineage = m.program.lineage(cls)[0]
     changes = not base.building and any(name in ancestor.module.volatile for ancestor in lineage)
-    if value is not MISSING and (not changes or holds_layer(value)):
+    if value is not MISSING and (not changes or STATED in base.fields or holds_layer(value)):
         return value
     if cls.module.language == "rust":
         label = f"{base.label}.{name}" if base.label and not changes else ""
@@ -110,7 +112,8 @@ def _class_member(m: Machine, cls: s.Class, name: str) -> Value:
     for ancestor in m.program.lineage(cls)[0]:
         if default := getattr(ancestor.fields.get(name), "default", None):
             # The members of an `Enum` are not the values that are written.
-            return m.constant(default, ancestor.module) if m.program.lineage(cls)[1] else Unknown(plain=True)
+            is_enum = any(base[-1].endswith(("Enum", "Flag")) for base in ancestor.bases)
+            return Unknown(plain=True) if is_enum else m.constant(default, ancestor.module)
     return Unknown()
 
 

@@ -152,6 +152,7 @@ class Unknown:
 
     __slots__ = (
         "dtype",
+        "fallback",
         "floor",
         "flow",
         "given",
@@ -181,6 +182,8 @@ class Unknown:
         self.dtype: str | None = None
         self.floor: Dim | None = None
         self.rank_of: Axes | None = None
+        #: It came from a lookup that gives this function by default.
+        self.fallback: Function | None = None
 
     def as_size(self) -> Dim:
         if self.size is None:

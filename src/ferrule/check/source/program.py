@@ -46,6 +46,7 @@ class Program:
     def __init__(self, paths: Iterable[Path]) -> None:
         self._files: dict[Path, Module] = {}
         self._resolved: dict[tuple[Module, Name], Item] = {}
+        self._found: dict[tuple[Path, Language, Name], Module | None] = {}
         self._lineages: dict[Class, tuple[list[Class], bool]] = {}
         found = {file.resolve(): file for path in paths for file in _sources(path)}
         self._asked = found
@@ -180,6 +181,12 @@ class Program:
         return self._external(origin.language, name)
 
     def _find(self, origin: Module, name: Name) -> Module | None:
+        key = origin.root, origin.language, name
+        if key not in self._found:
+            self._found[key] = self._search(origin, name)
+        return self._found[key]
+
+    def _search(self, origin: Module, name: Name) -> Module | None:
         base = origin.root.joinpath(*name)
         if origin.language == "python":
             candidates = [base / "__init__.py", Path(f"{base}.py")]
