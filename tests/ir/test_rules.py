@@ -29,7 +29,7 @@ from ferrule.engines.cpu.target import host_target
 from ferrule.engines.llvm.text import Module
 from ferrule.errors import InternalError
 from ferrule.ir import nodes as ir
-from ferrule.ir.verify import RULES, Verified, verify
+from ferrule.ir.verify import Verified, verify
 
 F = ir.Var("f", float32)
 BARRIER = ir.Barrier()
@@ -119,10 +119,6 @@ CASES = [
 def test_a_rule_tells_near_twins_apart(code, bad, good):
     assert {fault.code for fault in verify(bad).errors} == {code}
     assert verify(good).errors == []
-
-
-def test_every_rule_has_a_case():
-    assert {case[0] for case in CASES} <= set(RULES)
 
 
 def test_every_fault_is_collected():

@@ -221,7 +221,7 @@ class Kernel:
 
 def _check_distinct(kernel: KernelIR, arguments: Arguments, run: Callable[..., Any]) -> None:
     for buffer in (buffer for buffer in kernel.parameters if buffer.distinct):
-        from ferrule.kernels.distinct import check_distinct  # which is a kernel itself
+        from ferrule.kernels.duplicates import check_distinct  # which is a kernel itself
 
         check_distinct(arguments.buffers[buffer.name], buffer.name, run)
 

@@ -43,14 +43,22 @@ def _describe_launch(
 ) -> None:
     kernel, made, arithmetic = execution.kernel, execution.terms, execution.arithmetic
 
+    # A size that is a whole buffer's, but for a constant factor, gets its bound where intervals can use it.
+    products = (item for length in lengths if len(terms(length)) == 1 for item in terms(length).items())
+    limits = {
+        monomial[0]: ir.LENGTH_LIMIT // factor
+        for monomial, factor in products
+        if len(monomial) == 1 and factor > 0
+    }
+
     @functools.cache
     def term(dim: Dim) -> Poly:
         if isinstance(dim, Symbol):
-            low, high = max(dim.interval[0], -(1 << 63)), min(dim.interval[1], (1 << 63) - 1)
+            low, high = max(dim.interval[0], -(1 << 63)), min(dim.interval[1], limits.get(dim, (1 << 63) - 1))
             return poly(made.free(int(low), int(high), private=False))
         if not isinstance(dim, Call):
-            products = (functools.reduce(Poly.__mul__, map(term, m), poly(c)) for m, c in terms(dim).items())
-            return sum(products, poly(0))
+            summands = (functools.reduce(Poly.__mul__, map(term, m), poly(c)) for m, c in terms(dim).items())
+            return sum(summands, poly(0))
         args = [*map(term, dim.args)]
         if dim.function in ("//", "%"):
             return arithmetic.divide(*args)[dim.function == "%"]

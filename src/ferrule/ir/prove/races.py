@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ferrule.ir.memory import CONFLICTS
 from ferrule.ir.prove.execution import Access, Execution, TooLarge
 from ferrule.ir.prove.solver import Question
-from ferrule.ir.prove.terms import Atom, Poly, text
+from ferrule.ir.prove.terms import Atom, Monomial, Poly, text
 from ferrule.ir.verify.uniformity import Level
 
 _MAX_PAIRS = 200_000
@@ -29,7 +30,12 @@ def possible_races(
                 execution, a, b, level
             ):
                 question = _question(execution, a, b, level, ordered)
-                if not execution.solver.ask(question).impossible:
+                answer = execution.solver.ask(question, patient=False)
+                if not (answer.possible or answer.impossible):
+                    answer = execution.solver.ask(
+                        _question(execution, *_by_axes(execution, a, b), level, ordered)
+                    )
+                if not answer.impossible:
                     yield a, b, level, question
 
 
@@ -82,6 +88,45 @@ def _digits(index: Poly, equal: set[Atom]) -> list[Atom]:
             return []
         reach += weight * (monomial[0].high - monomial[0].low)
     return [monomial[0] for monomial in varying]
+
+
+def _by_axes(execution: Execution, a: Access, b: Access) -> tuple[Access, Access]:
+    """The accesses with their flat indices taken apart, since z3 is slow to see `row * n + column` as two."""
+    axes = [
+        pair for rest in zip(a.indices, b.indices, strict=True) for pair in _split(execution, (a, b), rest)
+    ]
+    first, second = zip(*axes, strict=True)
+    return a._replace(indices=first, inside=True), b._replace(indices=second, inside=True)
+
+
+def _split(execution: Execution, pair: Sequence[Access], indices: Sequence[Poly]) -> list[Sequence[Poly]]:
+    """Two indices are equal just if their quotients and remainders by a stride are. The least is tried first."""
+    strides = {
+        (tuple(atom for atom in monomial if atom.name[-1] != "@"), abs(factor))
+        for index in indices
+        for monomial, factor in index.terms.items()
+        if any(atom.name[-1] == "@" for atom in monomial)
+    }
+    strides |= {((atom,), 1) for sizes, _ in strides for atom in sizes}
+    for sizes, factor in sorted(
+        strides - {((), 1)}, key=lambda s: (len(s[0]), s[1], [x.serial for x in s[0]])
+    ):
+        stride = Poly({sizes: factor})
+        quotients = [_multiples(index, sizes, factor) for index in indices]
+        rests = [index - quotient * stride for index, quotient in zip(indices, quotients, strict=True)]
+        within = (execution.terms.between(0, rest, stride - 1) for rest in rests)
+        if all(execution.solver.proves(x.path, cond) for x, cond in zip(pair, within, strict=True)):
+            return [rests, *_split(execution, pair, quotients)]
+    return [indices]
+
+
+def _multiples(index: Poly, sizes: Monomial, factor: int) -> Poly:
+    """The terms that `factor` times `sizes` divides, divided by it."""
+    wanted = Counter(sizes)
+    terms = ((Counter(monomial), weight) for monomial, weight in index.terms.items() if weight % factor == 0)
+    return Poly(
+        {tuple((atoms - wanted).elements()): weight // factor for atoms, weight in terms if wanted <= atoms}
+    )
 
 
 def different(execution: Execution, question: Question, level: Level) -> Question:

@@ -10,8 +10,13 @@ from typing import Any
 
 from ferrule.ir.prove.terms import Atom, Cond, Poly, Term, atoms_of, cone, conjuncts, text
 
-#: z3's own count of its work, which doesn't depend on the machine. The clock is for where z3 fails to count.
-_EFFORT = 1_000_000
+#: `rlimit` is z3's own count of its work, which doesn't depend on the machine; the clock is for where it fails to
+#: count. Its two solvers for arithmetic get lost on different questions.
+_ATTEMPTS = (
+    {"rlimit": 100_000},
+    {"rlimit": 400_000, "arith.solver": 2},
+    {"rlimit": 1_000_000, "random_seed": 1},
+)
 _MILLISECONDS = 10_000
 #: For all the questions about one kernel.
 _TOTAL_EFFORT = 20_000_000
@@ -73,23 +78,29 @@ class Solver:
     def __init__(self) -> None:
         self.budget = _TOTAL_EFFORT
 
-    def ask(self, question: Question, *, model: bool = False) -> Answer:
+    def ask(self, question: Question, *, model: bool = False, patient: bool = True) -> Answer:
         if "false" in question.claims:
             return Answer(True)
-        if self.budget <= 0:
-            return Answer(False)
+        script, answer = question.script(), Answer(False)
+        for settings in _ATTEMPTS if patient else _ATTEMPTS[:1]:
+            if self.budget > 0 and not (answer.possible or answer.impossible):
+                with _lock:
+                    answer = self.attempt(script, settings, model)
+        return answer
+
+    def attempt(self, script: str, settings: dict[str, int], model: bool) -> Answer:
         import z3
 
-        with _lock:
-            solver = z3.SimpleSolver(ctx=_context())
-            solver.set(rlimit=min(_EFFORT, self.budget), timeout=_MILLISECONDS)
-            solver.from_string(script := question.script())
-            before = _work(solver)
-            result = solver.check()
-            self.budget -= max(_work(solver) - before, _LEAST_CHARGE, len(script) // 4)
-            found = None if result != z3.sat else _values(solver.model()) if model else {}
-            del solver  # which uses the context
-            return Answer(result == z3.unsat, found)
+        solver = z3.SimpleSolver(ctx=_context())
+        for name, value in {"timeout": _MILLISECONDS, **settings}.items():
+            solver.set(name, value)
+        solver.from_string(script)
+        before = _work(solver)
+        result = solver.check()
+        self.budget -= max(_work(solver) - before, _LEAST_CHARGE, len(script) // 4)
+        return Answer(
+            result == z3.unsat, None if result != z3.sat else _values(solver.model()) if model else {}
+        )
 
     def proves(self, path: Cond, cond: Cond) -> bool:
         """Whether `cond` holds wherever `path` does."""
