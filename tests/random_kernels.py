@@ -57,14 +57,20 @@ class Writer:
     def place(self):
         if not self.slip():
             return "i"
-        return self.pick("t", "b", "i // 2", "i + {d}", "i * {k}", "fr.uint8(i * 64)", "i ^ 1", "i * (1 << 62)", "c[i]")
+        return self.pick(
+            "t", "b", "i // 2", "i + {d}", "i * {k}", "fr.uint8(i * 64)", "i ^ 1", "i * (1 << 62)", "c[i]"
+        )
 
     def value(self):
-        return self.pick("a + t", "a * 3 + {k}", "a ^ i", "c[i]", "u", "a // {d} - i", "c[t] if t < len(c) else {d}")
+        return self.pick(
+            "a + t", "a * 3 + {k}", "a ^ i", "c[i]", "u", "a // {d} - i", "c[t] if t < len(c) else {d}"
+        )
 
     def condition(self, divergent):
         if divergent:
-            return self.pick("t < {d}", "t % 2 == 0", "t == {k}", "a > {d}", "i < len(g)", "c[t] > 1", "t < {W}")
+            return self.pick(
+                "t < {d}", "t % 2 == 0", "t == {k}", "a > {d}", "i < len(g)", "c[t] > 1", "t < {W}"
+            )
         return self.pick("{k} > 1", "{k} % 2 == 0", "u < {d}", "b == 0")
 
     def add(self, depth, *lines):
@@ -85,7 +91,11 @@ class Writer:
     def plain(self, depth, together):
         own, place, value = self.own(), self.place(), self.value()
         changes = [f"a = {value}", f"s[{own}] = {value}", f"a += s[{own}]", f"g[{place}] += {value}"]
-        changes += [f"k.atomic_add(h, {self.pick('0', 't % 3')}, {value})", f"p[a % 3] += {value}", "a += p[1]"]
+        changes += [
+            f"k.atomic_add(h, {self.pick('0', 't % 3')}, {value})",
+            f"p[a % 3] += {value}",
+            "a += p[1]",
+        ]
         changes += [f"u += {self.uniform()}"] * (together or self.slip()) + ["a += h[0]"] * self.slip()
         self.add(depth, self.rng.choice(changes))
 
@@ -96,7 +106,12 @@ class Writer:
         self.barrier(depth)
 
     def lanes(self, depth, together):
-        operations = ("k.subgroup_add(a)", "k.subgroup_scan(a)", "k.subgroup_shuffle(a, t + {d})", "k.subgroup_ballot(a > 2)")
+        operations = (
+            "k.subgroup_add(a)",
+            "k.subgroup_scan(a)",
+            "k.subgroup_shuffle(a, t + {d})",
+            "k.subgroup_ballot(a > 2)",
+        )
         self.add(depth, "a += " + self.pick(*operations))
 
     def branch(self, depth, together):
@@ -109,22 +124,40 @@ class Writer:
 
     def leave(self, depth, together):
         divergent = self.slip() or (not together and self.parted)
-        word = self.rng.choice(["return"] * (not divergent or self.slip()) + ["break", "continue"] * self.loops or ["pass"])
+        word = self.rng.choice(
+            ["return"] * (not divergent or self.slip()) + ["break", "continue"] * self.loops or ["pass"]
+        )
         self.add(depth, f"if {self.condition(divergent)}:", f"    {word}")
 
     loops, parted = 0, False
 
     def loop(self, depth, together):
         self.names += 1
-        name, kind = f"j{self.names}", self.rng.choice(["counted", "counted", "strided", "halving", "doubling"])
+        name, kind = (
+            f"j{self.names}",
+            self.rng.choice(["counted", "counted", "strided", "halving", "doubling"]),
+        )
         if kind == "counted":
-            self.add(depth, f"for {name} in range({self.pick('{d}', 'n', 'c[0]', '{d}, 0, -1', 'min(len(c), 3)')}):")
+            self.add(
+                depth,
+                f"for {name} in range({self.pick('{d}', 'n', 'c[0]', '{d}, 0, -1', 'min(len(c), 3)')}):",
+            )
         elif kind == "strided":
-            self.add(depth, f"for {name} in range({self.pick('t, {W} + {d}, {W}', 't, n, {d}', 'c[t]', 't, n * 9, {W}')}):")
+            self.add(
+                depth,
+                f"for {name} in range({self.pick('t, {W} + {d}, {W}', 't, n, {d}', 'c[t]', 't, n * 9, {W}')}):",
+            )
         elif kind == "halving":
-            self.add(depth, f"{name} = {self.pick('8', 'n', 'len(c) % 8')}", f"while {name} > 0:", f"    {name} //= 2")
+            self.add(
+                depth,
+                f"{name} = {self.pick('8', 'n', 'len(c) % 8')}",
+                f"while {name} > 0:",
+                f"    {name} //= 2",
+            )
         else:
-            self.add(depth, f"{name} = 1", f"while {name} < {self.pick('4', 'min(n, 99)')}:", f"    {name} *= 2")
+            self.add(
+                depth, f"{name} = 1", f"while {name} < {self.pick('4', 'min(n, 99)')}:", f"    {name} *= 2"
+            )
         outer = (self.counters, self.loops, self.parted)
         self.counters, self.loops = self.counters + [name] * (kind != "strided"), 1
         self.parted = not together or kind == "strided"
@@ -140,7 +173,9 @@ class Writer:
         self.block(1, True)
         self.add(1, f"g[{self.place()}] += a + u")
         parameters = "c: k.In[fr.int64], g: k.InOut[fr.int64], h: k.InOut[fr.int64], n: fr.int64"
-        return "\n".join([f"@k.kernel(workgroup={self.workgroup})", f"def sample({parameters}):", *self.lines, ""])
+        return "\n".join(
+            [f"@k.kernel(workgroup={self.workgroup})", f"def sample({parameters}):", *self.lines, ""]
+        )
 
 
 def kernel_from(source, name="sample", **names):
@@ -169,7 +204,10 @@ def check(seed, *, native):
     source = writer.source()
     kernel, rng = kernel_from(source), np.random.default_rng(seed)
     report = k.verify(kernel)
-    assert all(fault.witness or fault.code in ("V010", "V055", "V208") for fault in report.errors), (report.errors, source)
+    assert all(fault.witness or fault.code in ("V010", "V055", "V208") for fault in report.errors), (
+        report.errors,
+        source,
+    )
     for claim in (report.races, report.barriers, report.bounds):
         assert claim is not REFUTED or any(fault.witness for fault in report.errors), source
     for witness in {id(f.witness): f.witness for f in report.errors if f.witness}.values():
@@ -188,11 +226,18 @@ def check(seed, *, native):
         assert not (code in ("V116", "V200", "V201") and report.races is PROVED), (seen, source)
         assert not (code in ("V010", "V208") and report.barriers is PROVED), (seen, source)
         if isinstance(seen, IndexError) and report.bounds is not REFUTED:
-            assert seen.site.line in {fault.line for fault in report.reasons.get("bounds", [])}, (seen, source)
+            assert seen.site.line in {fault.line for fault in report.reasons.get("bounds", [])}, (
+                seen,
+                source,
+            )
         if native and not report.errors and code is None:
             with warnings.catch_warnings(action="ignore", category=k.KernelWarning):
                 got, compared = outcome(kernel.launch, arguments, groups), True
-            assert isinstance(got, IndexError) if isinstance(seen, IndexError) else got == seen, (got, seen, source)
+            assert isinstance(got, IndexError) if isinstance(seen, IndexError) else got == seen, (
+                got,
+                seen,
+                source,
+            )
     claims = (report.races, report.barriers)
     return "refuted" if REFUTED in claims else "proved" if claims == (PROVED, PROVED) else "unknown", compared
 

@@ -5,12 +5,11 @@ continuous, well-conditioned operations, so that a fixed tolerance means somethi
 """
 
 import random
-import types
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
-import standard
+from numpy_oracle import NUMPY
+from random_recipes import RECIPES
 
 DTYPES = [
     "bool",
@@ -31,8 +30,24 @@ SIZES = [0, 1, 1, 2, 3, 5, 7, 13, 17, 37]
 #: Sizes at which programs are built. No two, nor their small sums and products, agree by chance.
 BUILD_SIZES = {"a": 11, "b": 19, "c": 29}
 MAX_ELEMENTS = 40_000
+#: Past this, the values of a smooth program would drown its finite differences.
+MAX_SMOOTH = 1e4
 
-NUMPY = types.SimpleNamespace(**{**vars(np), "erf": scipy.special.erf, "floor_divide": standard.floor_divide})
+
+def assigned(x, key, values):
+    result = x.copy()
+    result[key] = values
+    return result
+
+
+def evaluate(source, xp, operands):
+    with np.errstate(all="ignore"):
+        names = {"xp": xp, "assigned": assigned, "s_": np.s_, **dict(zip("xyz", operands, strict=False))}
+        return xp.asarray(eval(source, names))
+
+
+def is_moderate(data):
+    return data.dtype.kind == "b" or (abs(data) < MAX_SMOOTH).all()
 
 
 @dataclass
@@ -51,18 +66,22 @@ class Value:
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, smooth=False):
+        """A `smooth` program takes double precision, with no ties or special values, and gives some."""
         self.rng = rng = random.Random(seed)
+        self.smooth = smooth
         # Infinite parts make complex products depend on the order of operations, so a program has one or the other.
-        self.special = rng.random() < 0.5
-        self.dtypes = [
+        self.special = rng.random() < 0.5 and not smooth
+        given = [
             name for name in DTYPES + ["float32", "float64"] * 3 if not (self.special and "complex" in name)
         ]
+        given = ["float64"] * 4 + ["complex128"] if smooth else given
+        self.dtypes = [*given, "bool", "int64"] if smooth else given
         axes = [rng.choice(["a", "b", "c", "a", "b", "c", 1, 3, 4, 16]) for _ in range(rng.randint(1, 3))]
-        self.inputs = [(rng.choice(self.dtypes), axes)]
+        self.inputs = [(rng.choice(given), axes)]
         for _ in range(rng.randint(0, 2)):
             other = [size if rng.random() < 0.8 else 1 for size in axes[rng.randint(0, len(axes)) :]]
-            self.inputs.append((rng.choice([self.inputs[0][0], rng.choice(self.dtypes)]), other))
+            self.inputs.append((rng.choice([self.inputs[0][0], rng.choice(given)]), other))
         self.values = [Value(i, x, True) for i, x in enumerate(self.arguments(BUILD_SIZES, seed))]
         self.steps = []
         length = rng.randint(2, 12)
@@ -70,30 +89,24 @@ class Program:
             self.grow()
         last = len(self.values) - 1
         self.outputs = [last, *(rng.randint(0, last) for _ in range(rng.choice([0, 0, 1, 2])))]
+        if smooth:
+            self.outputs = [v.number for v in self.values if v.kind in "fc"][-2:]
 
     def shapes(self):
         return {"args": [axes for _, axes in self.inputs]}
 
     def arguments(self, sizes, seed):
         rng = np.random.default_rng(seed)
-        return [
-            with_odd_strides(
-                rng, draw(rng, np.dtype(dtype), [sizes.get(size, size) for size in axes], self.special)
-            )
+        arrays = [
+            draw(rng, np.dtype(dtype), [sizes.get(size, size) for size in axes], self.special)
             for dtype, axes in self.inputs
         ]
+        return arrays if self.smooth else [with_odd_strides(rng, x) for x in arrays]
 
     def all_values(self, xp, args):
-        values = list(args)
-        with np.errstate(all="ignore"):
-            for source, numbers in self.steps:
-                values.append(
-                    xp.asarray(
-                        eval(
-                            source, {"xp": xp, **dict(zip("xyz", (values[n] for n in numbers), strict=False))}
-                        )
-                    )
-                )
+        values = [*map(xp.asarray, args)]
+        for source, numbers in self.steps:
+            values.append(evaluate(source, xp, (values[n] for n in numbers)))
         return values
 
     def function(self, xp):
@@ -112,13 +125,11 @@ class Program:
     def grow(self):
         try:
             source, operands, exact = self.rng.choice(RECIPES)(self, self.rng)
-            with np.errstate(all="ignore"):
-                data = np.asarray(
-                    eval(source, {"xp": NUMPY, **dict(zip("xyz", (v.data for v in operands), strict=False))})
-                )
+            data = evaluate(source, NUMPY, (v.data for v in operands))
         except (LookupError, ValueError, TypeError, OverflowError):
             return  # these operands don't suit this recipe
-        if data.dtype.name in self.dtypes and data.size <= MAX_ELEMENTS and data.ndim <= 4:
+        fits = data.dtype.name in self.dtypes and data.size <= MAX_ELEMENTS and data.ndim <= 4
+        if fits and (is_moderate(data) or not self.smooth):
             exact = data.dtype.kind in "biu" or (exact and all(v.exact for v in operands))
             self.steps.append((source, [v.number for v in operands]))
             self.values.append(Value(len(self.values), data, exact))
@@ -159,191 +170,3 @@ def with_odd_strides(rng, data):
         lambda: np.broadcast_to(data[:1], data.shape),
     ]
     return layouts[rng.integers(len(layouts))]()
-
-
-def some_axes(rng, x):
-    return tuple(rng.sample(range(-x.rank, 0), rng.randint(1, x.rank)))
-
-
-def arithmetic(program, rng):
-    x, y = program.pick(exact=True), program.pick(exact=True)
-    source = rng.choice(
-        [
-            "x + y",
-            "x - y",
-            "x * y",
-            "x / y",
-            "x * x - y",
-            "xp.floor_divide(x, y)",
-            "x % y",
-            "x * 3",
-            "0.5 - x",
-            "xp.pow(x, 2) - 1",
-        ]
-    )
-    if "c" in x.kind + y.kind and source == "x / y":
-        source = "x / (abs(y) + 1.0 + 1j)"
-    return source, (x, y), "c" not in x.kind + y.kind
-
-
-def gentle(program, rng):
-    x, y = program.pick(), program.pick()
-    sources = [
-        "x + y",
-        "x - y",
-        "-x",
-        "abs(x)",
-        "xp.where(y == y, x, 2)",
-        "x / 4",
-        "xp.real(x)",
-        "xp.conj(x) + 0",
-    ]
-    if "c" not in x.kind + y.kind:
-        sources += ["xp.maximum(x, y)", "xp.minimum(x, y)"]
-    return rng.choice(sources), (x, y), x.kind != "c"
-
-
-def discrete(program, rng):
-    x, y, z = (program.pick("biuf", exact=True) for _ in range(3))
-    sources = [
-        "x < y",
-        "x >= y",
-        "x == y",
-        "x != 1",
-        "xp.where(x > y, y, z)",
-        "xp.floor(x)",
-        "xp.sign(x)",
-        "xp.isnan(x)",
-    ]
-    return rng.choice([*sources, "xp.logical_xor(x, y)", "xp.isfinite(x)", "xp.ceil(x)"]), (x, y, z), True
-
-
-def bitwise(program, rng):
-    return (
-        rng.choice(["x & y", "x | y", "x ^ y", "~x", "x << y", "x >> y", "x ** y"]),
-        (program.pick("biu"), program.pick("biu")),
-        True,
-    )
-
-
-def math_function(program, rng):
-    x = program.pick("f", exact=True)
-    sources = [
-        "xp.exp(-abs(x))",
-        "xp.tanh(x)",
-        "xp.sin(x)",
-        "xp.cos(x)",
-        "xp.log(abs(x))",
-        "xp.erf(x)",
-        "xp.atan(x)",
-        "xp.sqrt(x)",
-    ]
-    return rng.choice(sources), (x,), False
-
-
-def cast(program, rng):
-    x, dtype = program.pick("biuf", exact=True), np.dtype(rng.choice(program.dtypes))
-    # NumPy leaves a float outside the integer's range undefined.
-    operand = "xp.where(abs(x) < 100, abs(x), 0)" if x.kind == "f" and dtype.kind in "iu" else "x"
-    return f"xp.astype({operand}, xp.{dtype.name})", (x,), True
-
-
-def reduction(program, rng):
-    name = rng.choice(["sum", "sum", "sum", "max", "min", "mean", "prod", "any", "all", "argmax", "argmin"])
-    x = program.pick(
-        "biufc" if name in ("sum", "mean", "prod") else "biuf", name not in ("sum", "max", "min", "mean"), 1
-    )
-    axis = rng.choice([None, -1, rng.randrange(x.rank), some_axes(rng, x)])
-    operand = "x / (abs(x) + 1) / 8 + 1" if name == "prod" and x.kind in "fc" else "x"
-    if name == "prod" and x.kind in "fc" and x.data.size > 1000:
-        raise LookupError
-    return f"xp.{name}({operand}, axis={axis}, keepdims={rng.random() < 0.5})", (x,), name in ("max", "min")
-
-
-def normalization(program, rng):
-    x = program.pick("f", exact=True, rank=1)
-    along = f"axis={rng.choice([-1, -1, 0])}, keepdims=True"
-    sources = [f"(e := xp.exp(x - xp.max(x, {along}))) / xp.sum(e, {along})", f"x - xp.mean(x, {along})"]
-    return rng.choice(sources), (x,), False
-
-
-def view(program, rng):
-    x = program.pick(rank=1)
-    order = tuple(rng.sample(range(x.rank), x.rank))
-    sources = [
-        f"xp.permute_dims(x, {order})",
-        f"xp.flip(x, axis={some_axes(rng, x)})",
-        "xp.reshape(x, (-1,))",
-        "xp.reshape(x, x.shape[::-1])",
-        "xp.reshape(x, (-1, x.shape[0]))",
-        "xp.reshape(x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))",
-        "xp.broadcast_to(x[..., None], (*x.shape, 2))",
-        "x[..., None] * xp.arange(3)" if x.kind in "iu" else "x[None]",
-    ]
-    return rng.choice(sources), (x,), True
-
-
-def slicing(program, rng):
-    x = program.pick(rank=1)
-
-    def item(axis):
-        start, stop = (
-            rng.choice(["", "", 1, 2, -1, -3, 9, f"x.shape[{axis}] // 2", f"x.shape[{axis}] - 3"])
-            for _ in "ab"
-        )
-        return rng.choice(
-            [":", rng.choice(["0", "-1", "2"]), *[f"{start}:{stop}:{rng.choice([1, 1, 2, -1, -3])}"] * 3]
-        )
-
-    return f"x[{', '.join(map(item, range(rng.randint(1, x.rank))))}]", (x,), True
-
-
-def stencil(program, rng):
-    return (
-        rng.choice(["x[1:] - x[:-1]", "x[..., 2:] + x[..., :-2] - x[..., 1:-1]", "x + x[::-1]"]),
-        (program.pick("iufc", rank=1),),
-        True,
-    )
-
-
-def gather(program, rng):
-    x, y = program.pick(rank=1), program.pick("iu")
-    index = rng.choice(
-        ["xp.astype(y, xp.int64) % 3 - 1", "xp.astype(y, xp.int64) % x.shape[0]", "xp.asarray([2, 0, -1])"]
-    )
-    return (
-        rng.choice([f"x[{index}]", f"x[..., {index}]", f"x[{index}, ..., {index}]", f"x[0, ..., {index}]"]),
-        (x, y),
-        True,
-    )
-
-
-def joining(program, rng):
-    x, y = program.pick(rank=1), program.pick(rank=1)
-    axis = rng.randrange(x.rank)
-    return (
-        rng.choice(
-            [
-                f"xp.concat([x, y, x], axis={axis})",
-                f"xp.stack([x, y], axis={axis})",
-                "xp.concat([x[1:], x[:1]])",
-            ]
-        ),
-        (x, y),
-        True,
-    )
-
-
-def product(program, rng):
-    x, y = program.pick(exact=True, rank=1), program.pick(exact=True, rank=1)
-    return (
-        rng.choice(["x @ y", "x @ y.mT", "x.mT @ y", "x @ x.mT + 1", "x[..., ::2] @ y[..., ::2].mT"]),
-        (x, y),
-        False,
-    )
-
-
-RECIPES = [
-    *[arithmetic, gentle, reduction, view, slicing] * 2,
-    *[discrete, bitwise, math_function, cast, normalization, stencil, gather, joining, product, product],
-]

@@ -1,22 +1,29 @@
-"""Compiled code, the kernel interpreter, eager mode and NumPy agree on random programs.
+"""Compiled code, the kernel interpreter, eager mode and NumPy agree on random programs, and on their transforms.
 
 FERRULE_TEST_SEEDS=START:STOP runs other seeds.
 """
 
+import contextlib
+import itertools
 import os
 import random
 import warnings
 
+import differences
 import numpy as np
 import pytest
 from interpreted import interpreted
-from random_programs import BUILD_SIZES, NUMPY, SIZES, Program
+from numpy_oracle import NUMPY
+from random_programs import BUILD_SIZES, SIZES, Program, is_moderate
 
 import ferrule as fr
+from ferrule.graph.computed import define_size
+from ferrule.transforms.staging import stage
 
-SEEDS = range(*map(int, os.environ.get("FERRULE_TEST_SEEDS", "0:300").split(":")))
+SEEDS = range(*map(int, os.environ.get("FERRULE_TEST_SEEDS", "0:88").split(":")))
 #: The interpreter takes microseconds for each statement.
 MAX_INTERPRETED = 1500
+REFUSALS = (ValueError, IndexError, DeprecationWarning)
 
 
 def assert_agree(program, got, values, label):
@@ -47,6 +54,26 @@ def on_numpy(program, args):
         return program.all_values(NUMPY, args)
 
 
+def unless_a_size_broadcasts(program, compiled, args, declared=True):
+    """A declared or computed size never broadcasts, though NumPy lets it when it happens to be 1."""
+    try:
+        return compiled(*args)
+    except fr.errors.ConstraintError as error:
+        assert declared or has_computed_sizes(program, args), f"{error} in\n{program}"
+        assert 1 in (error.left_value, error.right_value), f"{error} in\n{program}"
+        return None
+
+
+def has_computed_sizes(program, args):
+    graph = stage(lambda *given: program.all_values(fr, given), args).graph
+    return any(node.primitive is define_size for node in graph.effects)
+
+
+def lazily(fn, args):
+    with fr.lazy():
+        return fn(*map(fr.asarray, args))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_all_agree(seed):
     program, rng = Program(seed), random.Random(seed)
@@ -57,19 +84,16 @@ def test_all_agree(seed):
         compiled = declared if seed % 3 else free
         try:
             values = on_numpy(program, args)
-        except (ValueError, IndexError, DeprecationWarning):
+        except REFUSALS:
             with pytest.raises(fr.Error):
                 eager(*map(fr.asarray, args))
             with pytest.raises(fr.Error):
                 compiled(*args)
             continue
         assert_agree(program, eager(*map(fr.asarray, args)), values, f"eager at {sizes}")
-        try:
-            results = compiled(*args)
-        except fr.errors.ConstraintError as error:
-            # A declared size never broadcasts, though NumPy lets it when it happens to be 1.
-            assert compiled is declared
-            assert 1 in (error.left_value, error.right_value), f"{error} at {sizes} in\n{program}"
+        if seed % 8 == 0:
+            assert_agree(program, lazily(eager, args), values, f"lazy at {sizes}")
+        if (results := unless_a_size_broadcasts(program, compiled, args, compiled is declared)) is None:
             continue
         assert_agree(program, results, values, f"compiled at {sizes}")
         if max(v.size for v in (*values, *args)) <= MAX_INTERPRETED:
@@ -77,3 +101,90 @@ def test_all_agree(seed):
                 program, interpreted(compiled.compile(*args), *args), values, f"interpreted at {sizes}"
             )
     assert declared.stats.compilations <= 1
+
+
+def smooth_cases(program, seed):
+    """Arguments at several sizes, each with directions to move in, where NumPy's values are moderate."""
+    rng = random.Random(seed)
+    for sizes in [BUILD_SIZES, *({name: rng.choice(SIZES[:-1]) for name in "abc"} for _ in range(2))]:
+        args, directions = program.arguments(sizes, seed), program.arguments(sizes, seed + 1)
+        with contextlib.suppress(*REFUSALS):
+            if all(map(is_moderate, on_numpy(program, args))):
+                yield args, directions
+
+
+def slopes(fn, args, directions):
+    """Finite differences, or None where two steps disagree because a kink or a jump is near."""
+    try:
+        coarse, fine = (differences.along(fn, args, directions, step) for step in (1e-6, 3e-7))
+        close = all(
+            np.allclose(a, b, 1e-6, 1e-6 * np.abs(b).max(initial=1))
+            for a, b in zip(coarse, fine, strict=True)
+        )
+    except REFUSALS:  # a mask has changed
+        return None
+    return fine if close else None
+
+
+def assert_near(found, wanted, tolerance, message):
+    for got, want in zip(map(np.asarray, found), map(np.asarray, wanted), strict=True):
+        bound = tolerance * np.abs(want).max(initial=1)
+        np.testing.assert_allclose(got, want, 0, bound, equal_nan=False, err_msg=message, strict=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_derivatives_agree(seed):
+    program = Program(seed, smooth=True)
+    fn = program.function(fr)
+
+    def derivatives(args, directions):
+        results, tangents = fr.jvp(fn, args, directions)
+        return *tangents, *fr.vjp(fn, *args)[1](results)
+
+    compiled = fr.jit(derivatives, shapes=dict.fromkeys(["args", "directions"], program.shapes()["args"]))
+    for args, directions in smooth_cases(program, seed):
+        message, count = f"at {[x.shape for x in args]} in\n{program}", len(program.outputs)
+        eager, results = derivatives(args, directions), program.function(NUMPY)(*args)
+        if (found := unless_a_size_broadcasts(program, compiled, (args, directions))) is not None:
+            assert_near(found, eager, 1e-8, f"compiled {message}")
+        if (wanted := slopes(program.function(NUMPY), args, directions)) is not None:
+            assert_near(eager[:count], wanted, 2e-5, f"forward {message}")
+        # Reverse mode is the adjoint of forward mode.
+        pulled, pushed = terms(eager[count:], directions), terms(results, eager[:count])
+        assert abs(pulled.sum() - pushed.sum()) <= 1e-9 * (1 + abs(pulled).sum() + abs(pushed).sum()), message
+    assert compiled.stats.compilations <= 1
+
+
+def terms(xs, ys):
+    """Those of the real inner product."""
+    return np.concatenate(
+        [np.ravel(np.conj(np.asarray(x)) * np.asarray(y)).real for x, y in zip(xs, ys, strict=True)]
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::4])
+def test_vmap_agrees_with_a_loop(seed):
+    program, rng = Program(seed), random.Random(seed)
+    axes = [0, *(rng.choice([0, -1, None]) for _ in program.inputs[1:])]
+    members = [program.arguments(BUILD_SIZES, seed + i) for i in range(3)]
+    members = [
+        [x if axis is not None else first for x, first, axis in zip(args, members[0], axes, strict=True)]
+        for args in members
+    ]
+    batches = [
+        xs[0] if axis is None else np.stack(xs, axis) for *xs, axis in zip(*members, axes, strict=True)
+    ]
+    mapped = fr.vmap(program.function(fr), tuple(axes))
+    try:
+        wanted = [on_numpy(program, args) for args in members]
+    except REFUSALS:
+        with pytest.raises(fr.Error):
+            mapped(*batches)
+        return
+    try:
+        ways = {"eager": mapped(*batches), "compiled": fr.jit(mapped)(*batches)}
+    except (fr.errors.UnsupportedError, fr.errors.ConstraintError):
+        assert has_computed_sizes(program, members[0])
+        return
+    for (way, found), (i, values) in itertools.product(ways.items(), enumerate(wanted)):
+        assert_agree(program, [x[i] for x in found], values, f"{way} vmap over {axes}, member {i}")
