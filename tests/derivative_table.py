@@ -167,6 +167,13 @@ EINSUM = [
     Row("einsum, diagonal", lambda a, b: fr.einsum("ii,ij->j", a, b), "n n, n k"),
 ]
 
+# tests/fft/test_transforms.py has every function, with random axes, lengths and norms.
+FFT = [
+    Row("fft", lambda x: fr.fft.fft(x, n=4, norm="ortho"), "k n"),
+    Row("rfft", lambda x, y: (fr.fft.rfft(x), fr.fft.rfftn(y)), "n, k m", "f"),
+    Row("irfft", lambda x: (fr.fft.irfft(x, n=5), fr.fft.irfftn(x)), "k n", "c"),
+]
+
 NN = [
     Row("softmax", nn.softmax, "n k", "f"),
     Row("rectifiers", each(nn, "relu relu6 leaky_relu elu"), "m", "f"),
@@ -191,7 +198,7 @@ LINALG = [
     Row("svdvals", fr.linalg.svdvals, "n k", "f"),
 ]
 
-ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *NN, *SPECIAL, *LINALG]
+ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *FFT, *NN, *SPECIAL, *LINALG]
 
 #: The primitives that no derivative passes through, by the reason.
 NOT_DIFFERENTIABLE = {

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
+from ferrule.einsum import family
 
 LETTERS = "abcdefgXY"
 
@@ -78,3 +79,15 @@ def test_one_compilation_serves_all_sizes(seed):
         arrays = [draw(rng, [sizes[label] for label in term], ["f8", "c16"][seed % 2]) for term in terms]
         assert_same(f(arrays), np.einsum(text, *arrays), text)
     assert f.stats.compilations + f.stats.disk_hits == 1
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_the_steps_that_would_be_compiled(dtype, monkeypatch):
+    """NumPy runs them here, so that the search for layouts meets far more cases than there is time to compile."""
+    monkeypatch.setattr(family, "_runs_in_numpy", lambda arrays: False)
+    rng = np.random.default_rng(list(dtype.encode()))
+    for most_operands in [5] * 150 + [30] * 25:
+        terms, text = random_equation(rng, most_operands)
+        choices = [2, 3, 4, 9, 12] if len(terms) < 4 else [1, 2, 2, 3]
+        arrays = [draw(rng, shape, dtype) for shape in shapes_of(rng, terms, random_sizes(rng, choices))]
+        assert_same(fr.einsum(text, *arrays), np.einsum(text, *arrays), text)

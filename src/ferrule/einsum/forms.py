@@ -67,6 +67,7 @@ class Loops(NamedTuple):
 Step = Matmul | Loops
 
 
+@functools.lru_cache(maxsize=4096)
 def runs(labels: Labels, *layouts: Labels) -> tuple[Labels, ...]:
     """Cut `labels` into the longest runs that can act as one axis: each layout has a run whole or not at all."""
     cuts = {0, len(labels)}
@@ -175,14 +176,19 @@ class Forms:
 
     def matmul_cost(self, step: Matmul) -> float:
         m, k, n = self.size(step.rows), self.size(step.depth), self.size(step.columns)
-        left_dense = step.left.layout[-1] in step.rows + step.depth
-        right_dense = step.right.layout[-1] in step.depth + step.columns
+        left, right = step.left.layout[-1], step.right.layout[-1]
         if not self.is_complex:
             padded = (m + -m % _BLOCK_ROWS) * (n + -n % _BLOCK_COLUMNS)
-            packing = k * n * (0.5 if step.right.layout[-1] in step.columns else 1 if right_dense else 4)
-            each = _PRODUCT + padded * k / _PEAK + packing + m * k * (0.5 if left_dense else 4) + m * n / 2
-        elif left_dense and right_dense:
+            reading = m * k * _read_cost(left, step.depth, step.rows)
+            reading += k * n * _read_cost(right, step.columns, step.depth)
+            each = _PRODUCT + padded * k / _PEAK + reading + m * n / 2
+        elif left in step.rows + step.depth and right in step.depth + step.columns:
             each = _LIBRARY_CALL + 4 * m * (n + -n % 4) * k / _PEAK + 1.5 * (m * k + k * n + m * n)
-        else:
+        else:  # BLAS needs one stride of 1 in each matrix
             each = 8 * m * n * k
         return _KERNEL + (self.own_kernel if step.batch else 0) + each * (self.size(step.result) // (m * n))
+
+
+def _read_cost(innermost: int, across: Labels, down: Labels) -> float:
+    """For one element of a matrix that is stored by rows, by columns, or scattered."""
+    return 0.5 if innermost in across else 1 if innermost in down else 4

@@ -92,6 +92,10 @@ class _Search:
         if stock := self.forms.stock_product(a, b, kept):
             return [(0, stock)]
         layouts = dict.fromkeys(self.candidates(tensor, a.layout, b.layout, kept))
+        if tensor not in self.consumer:
+            # A copy that keeps the last axis last is never made: the product is stored straight through it.
+            output = self.network.output
+            layouts = dict.fromkeys([output, *(layout for layout in layouts if layout[-1:] != output[-1:])])
         return [self.forms.cheapest(a, b, layout) for layout in layouts]
 
     def effort(self, tensor: int) -> int:
@@ -112,8 +116,6 @@ class _Search:
 
     def candidates(self, tensor: int, left: Labels, right: Labels, kept: frozenset[int]) -> Iterator[Labels]:
         """Layouts for a result that are close to its operands', or that suit the steps to come."""
-        if tensor not in self.consumer:
-            yield self.network.output
         for a, b in ((left, right), (right, left)):
             shared, rows, columns = among(among(b, a), kept), without(a, b), without(b, a)
             yield shared + rows + columns

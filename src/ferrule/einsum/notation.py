@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -58,6 +59,7 @@ def _read_list(labels: Any) -> Term:
     return tuple(x if x is ... or isinstance(x, str) else as_int(x, "a label") for x in labels)
 
 
+@functools.lru_cache(maxsize=256)
 def _read_text(text: str) -> Subscripts:
     left, arrow, right = re.sub(r"\s", "", text, flags=re.ASCII).partition("->")
     inputs = []
@@ -88,7 +90,8 @@ def _read_term(text: str) -> Term:
     return tuple(... if letter == "." else letter for letter in text.replace("...", "."))
 
 
-def resolve(subscripts: Subscripts, ranks: Sequence[int]) -> Equation:
+@functools.lru_cache(maxsize=256)
+def resolve(subscripts: Subscripts, ranks: tuple[int, ...]) -> Equation:
     """Give each axis under a `...` a label of its own, and find the output if it is left implicit."""
     if len(subscripts.inputs) != len(ranks):
         raise ArgumentError(

@@ -19,7 +19,7 @@ from ferrule.dtypes import bool_
 from ferrule.einsum.forms import Loops, Matmul, Operand, Step, among, runs, without
 from ferrule.einsum.notation import Labels
 from ferrule.graph import elementwise, indexing, reductions, sources, views
-from ferrule.shapes import Shape, product
+from ferrule.shapes import Shape
 
 
 class Tensor(NamedTuple):
@@ -34,7 +34,7 @@ class Tensor(NamedTuple):
     sizes: Shape
 
     def shape_of(self, axes: Sequence[Labels]) -> Shape:
-        return tuple(product(self.sizes[label] for label in axis) for axis in axes)
+        return tuple([math.prod([self.sizes[label] for label in axis]) for axis in axes])
 
     def view(self, axes: Sequence[Labels]) -> Array:
         """The array with one axis for each group of labels, of size 1 where it lacks them."""
@@ -50,7 +50,8 @@ class Tensor(NamedTuple):
 
     def spread(self, axes: Sequence[Labels]) -> Array:
         """As `view`, but repeated along the labels that it lacks."""
-        return stretch(self.view(axes), self.shape_of(axes))
+        x = self.view(axes)
+        return x if sum(map(len, axes)) == len(self.layout) else stretch(x, self.shape_of(axes))
 
     def laid_out(self, layout: Labels) -> Tensor:
         return (
@@ -86,7 +87,7 @@ class Tensor(NamedTuple):
         return x
 
 
-def diagonal(x: Array, labels: Labels) -> tuple[Array, Labels]:
+def diagonal(x: Array, labels: Labels) -> Array:
     """`x` where the axes that share a label have the same position, with the first of them for all."""
     for label in dict.fromkeys(labels):
         axes = tuple(axis for axis, other in enumerate(labels) if other == label)
@@ -95,7 +96,7 @@ def diagonal(x: Array, labels: Labels) -> tuple[Array, Labels]:
             leading = apply(views.permute, x, axes=axes + without(tuple(range(x.ndim)), axes))
             x = moveaxis(leading[(positions,) * len(axes)], 0, axes[0])
             labels = tuple(other for axis, other in enumerate(labels) if axis not in axes[1:])
-    return x, labels
+    return x
 
 
 def contract(inputs: Sequence[Tensor], steps: Sequence[Step]) -> Tensor:
