@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+import sys
 import time
 
 import numba
@@ -117,6 +118,8 @@ def speed():
         )
 
 
+PARTS = {"verification": verification, "speed": speed}
+
 if __name__ == "__main__":
-    verification()
-    speed()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

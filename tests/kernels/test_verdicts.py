@@ -172,7 +172,7 @@ def test_a_narrowing_cast_only_warns():
 @pytest.mark.parametrize(
     ("body", "verdict"),
     [("if i < len(g): g[i] = 1", PROVED), ("g[i] = 1", UNKNOWN), ("y = s[c[i]] if n < 0 else 0", UNKNOWN),
-     ("if t < n: s[t + 1] = 0", UNKNOWN), ("s[i] = 0", REFUTED)],
+     ("if t < n: s[t + 1] = 0", UNKNOWN), ("s[i] = 0", REFUTED), ("s[64] = 0", REFUTED)],
 )  # fmt: skip
 def test_bounds(body, verdict):
     assert k.verify(kernel(body)).bounds is verdict

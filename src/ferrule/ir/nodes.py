@@ -450,7 +450,13 @@ def subexpressions(statement: Statement) -> Iterator[Expr]:
 
 
 def assigned(block: Block) -> dict[str, Var]:
-    return {statement.var.name: statement.var for statement in walk(block) if type(statement) is Assign}
+    found, pending = {}, list(block)
+    for statement in pending:  # which grows meanwhile
+        if type(statement) is Assign:
+            found[statement.var.name] = statement.var
+        for inner in blocks(statement):
+            pending += inner
+    return found
 
 
 def escapes(block: Block) -> set[str]:

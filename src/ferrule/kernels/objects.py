@@ -28,7 +28,7 @@ from ferrule.ir.memory import Memory
 from ferrule.ir.nodes import Kernel as KernelIR
 from ferrule.ir.normalize import normalize
 from ferrule.ir.parse import parse_kernel
-from ferrule.ir.prove import Proof, prove
+from ferrule.ir.prove import Proof, malformations, prove
 from ferrule.ir.prove.witnesses import named_groups, replay
 from ferrule.ir.rewrite import headroom
 from ferrule.ir.text import format_kernel
@@ -85,7 +85,7 @@ class _Version:
         findings = Findings(self.kernel)
         with headroom():
             check_form(findings, self.options)
-            if errors := self.translation.faults + findings.report.errors:
+            if errors := self.translation.faults + malformations(findings.report.errors):
                 raise kernel_error(self.kernel.name, errors)
             return normalize(self.kernel)[0]
 

@@ -25,7 +25,7 @@ from ferrule.ir.verify.declarations import fixed_count
 from ferrule.ir.verify.report import Findings, Note
 from ferrule.ir.verify.uniformity import Divergence, Level, Uniformity
 
-__all__ = ["Proof", "prove"]
+__all__ = ["Proof", "malformations", "prove"]
 
 #: More faults of one kind than this only repeat the first ones.
 _MAX_FAULTS = 4
@@ -44,6 +44,11 @@ class Proof:
     extremes: dict[int, Extremes] = field(default_factory=dict)
 
 
+def malformations(errors: Sequence[Fault]) -> list[Fault]:
+    """The errors that leave a kernel without a meaning to prove things of, or to interpret."""
+    return [fault for fault in errors if fault.code not in ("V034", "V036", "V041", "V070", "V115")]
+
+
 @headroom()
 def prove(kernel: ir.Kernel, options: Options, faults: Sequence[Fault] = ()) -> Proof:
     """`faults` are those that a front end has found already."""
@@ -54,13 +59,11 @@ def prove(kernel: ir.Kernel, options: Options, faults: Sequence[Fault] = ()) -> 
     for buffer in kernel.buffers:
         if buffer.is_local and buffer.count and fixed_count(buffer) is None:
             findings.add("V109", f"the count of {buffer.name} isn't a constant")
-    if not report.errors:
+    if not (fatal := [*faults, *malformations(report.errors)]):
         proof.plain, findings.origins = normalize(kernel)
         _Prover(proof.plain, findings, proof).run()
     else:
-        report.reasons = {
-            claim: [replace(report.errors[0], message="the kernel is malformed")] for claim in _CLAIMS
-        }
+        report.reasons = {claim: [replace(fatal[0], message="the kernel is malformed")] for claim in _CLAIMS}
         if within_limits:
             report.errors += (found.fault(findings) for found in Uniformity.of(kernel).divergences())
     report.sort()
@@ -104,7 +107,15 @@ class _Prover:
     def settle(self, claim: str, refuted: list[Fault], unknown: list[Fault]) -> None:
         report = self.report
         setattr(report, claim, Verdict.REFUTED if refuted else Verdict.UNKNOWN if unknown else Verdict.PROVED)
-        report.errors += refuted
+        for fault in refuted:  # a constant index out of range has its fault already, and only gains a witness
+            known = [
+                e
+                for e in report.errors
+                if (e.code, fault.code, e.location) == ("V036", "V202", fault.location)
+            ]
+            if known:
+                report.errors.remove(known[0])
+            report.errors.append(replace(known[0], witness=fault.witness) if known else fault)
         if unknown and not refuted:
             report.reasons[claim] = unknown
         for fault in unknown * (claim != "bounds"):

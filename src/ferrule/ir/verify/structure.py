@@ -39,6 +39,8 @@ class _Scopes:
         self.kinds: set[type] = set()
 
     def block(self, block: ir.Block, given: tuple[ir.Var, ...] = (), owner: ir.For | None = None) -> None:
+        if not block and not given:
+            return
         self.hidden.append({})
         for var in given:
             self.declare(var, owner, is_loop=owner is not None)
@@ -73,18 +75,18 @@ class _Scopes:
                 self.field(0 <= expr.axis < buffer.rank, f"{buffer.name} has no axis {expr.axis}", statement)
         if type(statement) is ir.Let:
             return self.declare(statement.var, statement)
+        if type(statement) is ir.Assign:
+            return self.assign(statement.var, statement)
         match statement:
-            case ir.Assign(var):
-                self.assign(var, statement)
+            case ir.If():
+                self.block(statement.then)
+                self.block(statement.otherwise)
             case ir.Store(name, index, values):
                 self.access(name, index, len(values), statement, writes=True)
             case ir.LoadRun(names, name, index):
                 self.access(name, index, len(names), statement)
                 for var in names:
                     self.declare(var, statement)
-            case ir.If(_, then, otherwise):
-                self.block(then)
-                self.block(otherwise)
             case ir.For(var, step=step, body=body):
                 if (
                     isinstance(step, ir.Const)

@@ -58,6 +58,8 @@ class TypeChecker:
                     self.expect(
                         statement.value, statement.var.dtype, "V045", f"the value for {statement.var.name}"
                     )
+            case ir.If() | ir.Require():
+                self.typed(statement.condition, bool_, "V123", "the condition")
             case ir.LoadRun(values, buffer, index) | ir.Store(buffer, index, values):
                 self.elementwise(buffer, index, values)
             case ir.Atomic(var, operation, buffer, index, values):
@@ -70,8 +72,6 @@ class TypeChecker:
                     self.add("V022", f"there is no atomic {operation} on {var.dtype}")
             case ir.Prefetch(_, index):
                 self.index(index)
-            case ir.If(condition) | ir.Require(condition):
-                self.typed(condition, bool_, "V123", "the condition")
             case ir.For(var, start, stop, step):
                 self.typed(start, int64, "V124", "the loop's start")
                 for bound in (stop, step, var):

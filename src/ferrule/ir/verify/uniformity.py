@@ -7,8 +7,10 @@ that graph, which takes linear time, and the way that they reached it is the exp
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Iterable, Iterator
+import gc
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ferrule.ir import nodes as ir
@@ -24,23 +26,26 @@ class Level(enum.IntEnum):
     INVOCATION = 3
 
 
+_UNIFORM = Level.GRID
+
+
 class _Point:
     """A value or a stretch of control. `what` is the pattern of its line in an explanation."""
 
     __slots__ = ("cause", "inputs", "level", "users", "what", "where")
 
-    def __init__(self, what: str, where: ir.Statement | None, inputs: Iterable[_Point] = ()) -> None:
+    def __init__(self, what: str, where: ir.Statement | None, inputs: Sequence[_Point] = ()) -> None:
         self.what = what
         self.where = where
-        self.level = Level.GRID
+        self.level = _UNIFORM
         self.cause: _Point | None = None
         self.users: list[_Point] = []
-        self.inputs = list(inputs)
-        for point in self.inputs:
+        self.inputs = inputs
+        for point in inputs:
             point.users.append(self)
 
     def depend_on(self, point: _Point) -> None:
-        self.inputs.append(point)
+        self.inputs = (*self.inputs, point)
         point.users.append(self)
 
 
@@ -93,6 +98,18 @@ class Divergence(NamedTuple):
         return tuple(notes if len(notes) <= _MAX_NOTES else notes[: _MAX_NOTES - 2] + notes[-2:])
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The collector would go through the growing graph again and again, and double the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Uniformity:
     def __init__(self, body: ir.Block, kernel: ir.Kernel | None, varying: Iterable[ir.Var] = ()) -> None:
         # Another invocation may be writing any other buffer, so only these give uniform loads.
@@ -112,7 +129,8 @@ class Uniformity:
         self.barriers = 0
         for var in varying:
             self.define(var.name, self.source(Level.INVOCATION, "", None))
-        self.block(body)
+        with _uncollected():
+            self.block(body)
         self.spread()
 
     @classmethod
@@ -208,22 +226,26 @@ class Uniformity:
             inputs = self.inputs(statement)
             if type(statement) is ir.Let:
                 self.define(statement.var.name, _Point(_VALUE, statement, inputs))
+            elif type(statement) is ir.Assign:
+                self.assign(statement, inputs)
+            elif type(statement) is ir.If:
+                self.branch(statement, _Point(_TEST, statement, inputs))
             elif type(statement) is not ir.Store:
                 self.statement(statement, inputs)
 
+    def assign(self, assign: ir.Assign, inputs: list[_Point]) -> None:
+        name = assign.var.name
+        for _, exits, overwritten in self.regions if self.exits else ():
+            if exits:
+                overwritten.append((name, self.now.get(name, self.uniform)))
+        self.define(name, _Point(_ASSIGNED, assign, [*inputs, self.control]))
+
     def statement(self, statement: ir.Statement, inputs: list[_Point]) -> None:
         match statement:
-            case ir.Assign(var):
-                for _, exits, overwritten in self.regions:
-                    if exits:
-                        overwritten.append((var.name, self.now.get(var.name, self.uniform)))
-                self.define(var.name, _Point(_ASSIGNED, statement, [*inputs, self.control]))
             case ir.LoadRun() | ir.Atomic():
                 point = _Point("", statement, inputs + self.loaded(statement.buffer, statement))
                 for var in ir.declared(statement):
                     self.define(var.name, point)
-            case ir.If():
-                self.branch(statement, _Point(_TEST, statement, inputs))
             case ir.For() | ir.Loop():
                 self.loop(statement, _Point(_TEST, statement, inputs))
             case ir.Region():
@@ -253,19 +275,22 @@ class Uniformity:
 
     def resume(self, control: _Point, first_exit: int) -> None:
         """Go on under `control`, without those who have taken one of the exits since."""
-        exits = [point for _, point in self.exits[first_exit:]]
-        self.control = _Point(_CONTROL, None, [control, *exits]) if exits else control
+        self.control = control
+        if exits := self.exits[first_exit:]:
+            self.control = _Point(_CONTROL, None, [control, *(point for _, point in exits)])
 
     def branch(self, branch: ir.If, test: _Point) -> None:
         outer, first_exit = self.control, len(self.exits)
         before = {name: self.now.get(name, self.uniform) for name in ir.assigned((branch,))}
         self.control = inner = _Point(_CONTROL, None, (outer, test))
         self.block(branch.then)
-        after_then = {name: self.now.get(name, self.uniform) for name in before}
-        self.now |= before
-        self.control = inner
-        self.block(branch.otherwise)
-        for name, point in after_then.items():
+        other = before
+        if branch.otherwise:
+            other = {name: self.now.get(name, self.uniform) for name in before}
+            self.now |= before
+            self.control = inner
+            self.block(branch.otherwise)
+        for name, point in other.items():
             self.meet(name, point)
         self.resume(outer, first_exit)
 
