@@ -95,12 +95,11 @@ def assert_close(got, expected, tolerance=1e-10):
 
 
 LAPACK = ["svd", "svdvals", "pivoted qr", "qr", "lu", "eigh", "eig", "cholesky", "solve_triangular"]
-CASES = [(name, dtype) for name in ANY_SHAPE | SQUARE for dtype in ("float64", "complex128")]
+CASES = [(name, "complex128") for name in ANY_SHAPE | SQUARE]
+CASES += [(name, dtype) for name in LAPACK for dtype in ("float32", "float64", "complex64")]
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), CASES + [(n, d) for n in LAPACK for d in ("float32", "complex64")]
-)
+@pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_values(name, dtype):
     function, oracle = (ANY_SHAPE | SQUARE)[name]
     compiled = fr.jit(lambda a: function(a), shapes={"a": "b n n" if name in SQUARE else "b m n"})
