@@ -166,3 +166,9 @@ def test_a_large_stack_is_shared_among_threads():
     a = matrices((3000, 4, 4), "f8")
     assert_close(fr.jit(la.svdvals)(a), nl.svdvals(a))
     assert_close(fr.jit(fr.vmap(la.solve, (None, 0)))(a[0], a[:, 0]), nl.solve(a[0], a[:, 0].T).T)
+
+
+def test_det_survives_partial_products_out_of_range():
+    stack = np.stack([np.diag(10.0 ** np.array([e, e, -e, -e])) for e in (200, -200, 1)])[:, [1, 0, 2, 3]]
+    for det in (la.det, fr.jit(la.det)):
+        assert_close(det(stack), -np.ones(3))

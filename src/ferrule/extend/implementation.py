@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -31,11 +32,11 @@ from ferrule.graph.extension import Attributes, Definition, Native
 from ferrule.graph.literal import Literal
 from ferrule.graph.node import Typed
 from ferrule.shapes import Dim, Expr, Guard
-from ferrule.transforms.custom import _data_of, _zeros_of
+from ferrule.transforms.custom import data_of, zeros_of
 from ferrule.transforms.derivatives import shaped_like
 from ferrule.transforms.staging import stage
 
-_RELATIONS = ("==", "!=", "<=", "<")
+_RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le, "<": operator.lt}
 
 
 class Implementation(Definition):
@@ -70,7 +71,9 @@ class Implementation(Definition):
 
         def require(left: Dim, relation: Any, right: Dim, why: str, fix: str | None = None) -> None:
             if relation not in _RELATIONS:
-                raise self.error(f"a relation is one of {_RELATIONS}, not {relation!r}")
+                raise self.error(f"a relation is one of {list(_RELATIONS)}, not {relation!r}")
+            if type(left) is type(right) is int and _RELATIONS[relation](left, right):
+                return  # every eager call comes this way
             fix = fix or "check the shapes of the operands"
             rules.require(Guard(left, relation, right, why, fix, family=self.family))
 
@@ -146,7 +149,7 @@ class Implementation(Definition):
 
         def rule(arrays: Sequence[Array], attributes: dict[str, Any]) -> list[Any]:
             given = distribute(arrays[known:], map(is_inexact, node.args))
-            tangents = (_zeros_of(x.type) if t is None else t for t, x in zip(given, node.args, strict=True))
+            tangents = (zeros_of(x.type) if t is None else t for t, x in zip(given, node.args, strict=True))
             result = self.as_given(arrays[count:known], node)
             found = self.code["jvp"](tuple(arrays[:count]), result, tuple(tangents), **attributes)
             return select(conformed(found, node.results, "a tangent"), map(is_inexact, node.results))
@@ -206,7 +209,7 @@ def traced(function: Callable[..., list[Any]], types: Sequence[ArrayType]) -> Gr
         return staged.graph
 
     def closed(work: Construction, inputs: list[Node]) -> list[Node]:
-        constants = (sources.constant(value=Literal(_data_of(array))) for array in staged.captured)
+        constants = (sources.constant(value=Literal(data_of(array))) for array in staged.captured)
         return work.inline(staged.graph, [*inputs, *constants])
 
     return build(types, closed)
@@ -225,7 +228,7 @@ def conformed(found: Any, types: Sequence[ArrayType], what: str) -> list[Array]:
     if len(values := listed(found)) != len(types):
         raise ArgumentError(f"it gave {len(values)} arrays, not {len(types)}", fix=f"give {_shown(types)}")
     pairs = zip(values, types, strict=True)
-    return [_zeros_of(kind) if x is None else shaped_like(x, *kind, what) for x, kind in pairs]
+    return [zeros_of(kind) if x is None else shaped_like(x, *kind, what) for x, kind in pairs]
 
 
 def _with_public_sizes(kind: ArrayType) -> ArrayType:

@@ -144,13 +144,13 @@ def _stage_rule(
     found = stage(traced, [*types, *extra])
 
     def closed(work: Construction, inputs: list[Node]) -> list[Node]:
-        constants = (sources.constant(value=Literal(_data_of(array))) for array in found.captured)
+        constants = (sources.constant(value=Literal(data_of(array))) for array in found.captured)
         return work.inline(found.graph, [*inputs, *constants])
 
     return build([*types, *extra], closed), found.nesting
 
 
-def _data_of(array: Array) -> Any:
+def data_of(array: Array) -> Any:
     if isinstance(array._data, Traced):
         raise ArgumentError(
             "the rule closes over a traced array that its function doesn't use", fix="pass it as an argument"
@@ -167,10 +167,10 @@ def _like(values: Sequence[Any], nodes: Sequence[Node], what: str) -> list[Array
 def _with_zeros(changes: Sequence[Array], nodes: Sequence[Node]) -> list[Array]:
     """A tangent or cotangent for each node, from those of the floating ones."""
     spread = distribute(changes, map(is_inexact, nodes))
-    return [_zeros_of(node.type) if x is None else x for x, node in zip(spread, nodes, strict=True)]
+    return [zeros_of(node.type) if x is None else x for x, node in zip(spread, nodes, strict=True)]
 
 
-def _zeros_of(kind: ArrayType) -> Array:
+def zeros_of(kind: ArrayType) -> Array:
     return stretch(as_array(0, kind.dtype), kind.shape)
 
 

@@ -10,7 +10,7 @@ from scipy.linalg import cython_lapack
 
 from ferrule.dtypes import DType, complex64, complex128, float32, float64, int32
 from ferrule.dtypes.promotion import real_part
-from ferrule.engines.cpu.runtime.cpython import capsule_pointer
+from ferrule.engines.cpu.runtime.cpython import capsule_pointer, keep_for_ever
 from ferrule.engines.cpu.target import compile_object, host_target, link
 from ferrule.engines.llvm.text import Function, Module, Operand, Value, Variable, element_of, lanes_of, vector
 from ferrule.linalg.lapack.statuses import NO_MEMORY, TOO_LARGE
@@ -188,4 +188,6 @@ def load(routine: Callable[..., None], operands: int, dtypes: tuple[DType, ...],
         with fn.when(status.ne(0)):
             fn.ret(status)
     fn.ret(0)
-    return link([compile_object(str(module), host_target())], driver.imports, ["stack"])
+    library = link([compile_object(str(module), host_target())], driver.imports, ["stack"])
+    keep_for_ever(library)  # programs hold its address, and of two threads' libraries the cache keeps one
+    return library
