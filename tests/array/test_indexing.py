@@ -148,3 +148,16 @@ def test_masks_and_computed_lengths_compile_once():
         for got, want in zip(compiled(x), select(np, x), strict=True):
             assert_array_equal(np.asarray(got), want, strict=True)
     assert compiled.stats.compilations == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fr.jit])
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0)])
+def test_an_empty_axis_of_a_mask_stands_for_any(wrap, shape):
+    def read_and_write(x, mask):
+        y = x + 0
+        y[mask] = 7
+        return x[mask], y
+
+    x, mask = np.ones((2, 3)), np.zeros(shape, bool)
+    for got, want in zip(wrap(read_and_write)(fr.asarray(x), mask), read_and_write(x, mask), strict=True):
+        np.testing.assert_array_equal(np.asarray(got), want, strict=True)

@@ -104,6 +104,7 @@ def updated(x: Array, key: Any, values: Any, mode: str = "set", *, reuse: bool =
         and values.ndim == 0
         and isinstance(key, Array | np.ndarray)
         and _is_mask(mask := _read(key))
+        and 0 not in mask._shape
     ):
         _check_mask(mask, x._shape[: mask.ndim], x)
         return where(_reshaped(mask, mask._shape + (1,) * (x.ndim - mask.ndim)), values, x)
@@ -212,7 +213,8 @@ def _check_mask(mask: Array, sizes: Shape, x: Array) -> None:
     if mask.ndim != len(sizes):
         raise IndexingError(why, fix=fix)
     for a, b in zip(mask._shape, sizes, strict=True):
-        require(Guard(a, "==", b, why, fix, raises=MaskShapeError))
+        if a != 0:  # the standard lets an empty axis of a mask stand for any
+            require(Guard(a, "==", b, why, fix, raises=MaskShapeError))
 
 
 def _read(item: Any) -> Any:
