@@ -55,9 +55,15 @@ def on_numpy(program, args):
 
 
 def unless_a_size_broadcasts(program, compiled, args, declared=True):
-    """A declared or computed size never broadcasts, though NumPy lets it when it happens to be 1."""
+    """A declared or computed size never broadcasts, though NumPy lets it when it happens to be 1.
+
+    Nor does a symbolic size of a mask stand for any other when it happens to be 0.
+    """
     try:
         return compiled(*args)
+    except fr.errors.MaskShapeError as error:
+        assert 0 in (error.left_value, error.right_value), f"{error} in\n{program}"
+        return None
     except fr.errors.ConstraintError as error:
         assert declared or has_computed_sizes(program, args), f"{error} in\n{program}"
         assert 1 in (error.left_value, error.right_value), f"{error} in\n{program}"
@@ -65,7 +71,10 @@ def unless_a_size_broadcasts(program, compiled, args, declared=True):
 
 
 def has_computed_sizes(program, args):
-    graph = stage(lambda *given: program.all_values(fr, given), args).graph
+    try:
+        graph = stage(lambda *given: program.all_values(fr, given), args).graph
+    except fr.errors.ConstraintError as error:
+        return "?" in error.message  # as the names of computed sizes have
     return any(node.primitive is define_size for node in graph.effects)
 
 
