@@ -177,3 +177,12 @@ def test_a_loop_updates_its_state_in_place():
 def test_the_state_must_keep_its_form(body, error):
     with pytest.raises(error):
         fr.while_loop(lambda s: s[0] < 0, body, fr.ones(3))
+
+
+def test_the_gradient_of_indexing_in_a_loop_touches_no_whole_array():
+    gradient = fr.jit(fr.grad(lambda x: fr.fori_loop(1, 50, lambda i, s: s * 0.5 + x[i] * x[i - 1], 0.0)))
+    x = np.arange(50.0)
+    weights = 0.5 ** np.arange(48, -1, -1)
+    np.testing.assert_allclose(gradient(x), np.r_[weights * x[1:], 0] + np.r_[0, weights * x[:-1]])
+    text = gradient.explain(x)
+    assert "f64[50] in slot" not in text[text.rindex("for ?turn") : text.index("kernels (")].split("\n  $")[0]

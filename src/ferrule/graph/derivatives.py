@@ -10,8 +10,11 @@ from typing import TypeVar
 from ferrule.graph.construction import Construction, parameter
 from ferrule.graph.elementwise import total
 from ferrule.graph.graph import Graph
+from ferrule.graph.indexing import scatter
 from ferrule.graph.node import Node, Tangent, Typed, full
 from ferrule.graph.opaque import Opaque, result
+from ferrule.graph.sources import scalar_of
+from ferrule.graph.views import broadcast
 
 T = TypeVar("T")
 
@@ -90,10 +93,25 @@ def transpose(graph: Graph, linear: Sequence[object], values: int = 0) -> Graph:
             flags = [arg in dependent for arg in node.args]
             for target, part in _pull_back(work, node, parts, flags):
                 # Adding at once, rather than at the end, lets each part die young.
-                parts[target] = [total([*parts[target], part])]
+                parts[target] = [accumulate(total(parts[target]), part)]
     gradients = [total(parts[node]) or node.like(0) for node in select(graph.inputs, linear)]
     others = [node for node in graph.inputs if node not in dependent]
     return work.graph([*others, *seeds], [*graph.outputs[:values], *gradients])
+
+
+def accumulate(so_far: Tangent, part: Tangent) -> Tangent:
+    """The sum of two cotangents. That of an indexing is a few values added to zeros, so add just those."""
+    if so_far is None or part is None:
+        return so_far or part
+    scatters, base = [], part
+    while base.primitive is scatter and base.attrs["mode"] == "add" and len(scatters) < 8:
+        scatters.append(base)
+        base = base.args[0]
+    if not scatters or base.primitive is not broadcast or scalar_of(base.args[0]) != 0:
+        return so_far + part
+    for node in reversed(scatters):
+        so_far = node.with_args([so_far, *node.args[1:]])
+    return so_far
 
 
 def _pull_back(

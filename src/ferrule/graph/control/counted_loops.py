@@ -19,6 +19,7 @@ from ferrule.graph.control.bodies import (
 )
 from ferrule.graph.derivatives import (
     Differentiation,
+    accumulate,
     distribute,
     is_inexact,
     select,
@@ -114,7 +115,7 @@ class Scan(Opaque):
             remaining = iter(inputs)
             state, so_far, row, seeds, constants = ([next(remaining) for _ in group] for group in groups)
             pulled = inner.inline(adjoint, [*row, *constants, *state, *seeds])
-            added = [a + b for a, b in zip(so_far, pulled[carries + stacked :], strict=True)]
+            added = [accumulate(a, b) or a for a, b in zip(so_far, pulled[carries + stacked :], strict=True)]
             return [*pulled[:carries], *added, *pulled[carries : carries + stacked]]
 
         types = [ArrayType(x.shape[i in (2, 3) :], x.dtype) for i, group in enumerate(groups) for x in group]
