@@ -62,11 +62,13 @@ def atomic(
     """Each running lane in its turn. Memory that isn't `contended` is this thread's alone."""
     fn, lanes = memory.fn, memory.lanes
     update = _atomic_update if contended else _plain_update
-    indices = as_vector(index, lanes)
+    # A load takes a lane's index quicker than an extraction does. Being volatile keeps it one.
+    indices = Variable(as_vector(index, lanes)).address
 
     def turn(lane: Value | int) -> Value:
         values = [fn.extract(operand, lane) for operand in operands]
-        return update(memory.address(fn.extract(indices, lane)), operation, values, memory.dtype)
+        position = fn.emit("i64", f"load volatile i64, {indices.at(lane)}")
+        return update(memory.address(position), operation, values, memory.dtype)
 
     if mask is None:
         return fn.pack([turn(lane) for lane in range(lanes)])
