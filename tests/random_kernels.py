@@ -3,7 +3,6 @@
 Run this file with a first and a last seed for a longer search than the tests make.
 """
 
-
 import collections
 import linecache
 import random
