@@ -35,7 +35,9 @@ def report(results: dict[str, dict[str, float]]) -> None:
         print(f"{name:10}{result['seconds']:10.2f} s{result['energy']:20.10f}")
     energies = [result["energy"] for result in results.values()]
     if not all(abs(energy - energies[0]) <= TOLERANCE * abs(energy) for energy in energies):
-        sys.exit("WRONG: the energies disagree")
+        sys.exit(
+            "WRONG: the energies disagree. With a very narrow bond, ties in the truncation can cause that."
+        )
     peers = {name: result["seconds"] for name, result in results.items() if name != "ferrule"}
     if peers and "ferrule" in results:
         fastest = min(peers, key=peers.__getitem__)
