@@ -205,7 +205,9 @@ NOT_DIFFERENTIABLE = {
     "it has no operands": "input constant iota size_value",
     "it gives bools": "equal not_equal less less_equal any all",
     "it gives integers": "and or xor invert shift_left shift_right argsort search true_positions",
-    "it checks integers or sizes": "check_index check_exponent check_count check_label define_size require",
+    "it checks integers or sizes": (
+        "check_index check_exponent check_count check_label check_fits define_size require"
+    ),
     "it stops derivatives on purpose": "detach",
     "a hand-written kernel gets its rule from custom_jvp or custom_vjp": "kernel",
     "it is gone before a graph can be differentiated again": "adjoint_of",

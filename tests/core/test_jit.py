@@ -168,3 +168,47 @@ def test_compile_explain_and_emit():
     assert (float(f(X, X)), f.stats.compilations) == (5, 1)
     with pytest.raises(fr.errors.InputDTypeError):
         program(X, X.astype("f4"))
+
+
+def test_compile_and_explain_of_a_method_bind_its_instance():
+    class Scaler:
+        @fr.jit
+        def double(self, x):
+            return x * 2
+
+    scaler = Scaler()
+    assert "multiply" in scaler.double.explain(X)
+    scaler.double.compile(X)
+    assert_array_equal(scaler.double(X), X * 2)
+    assert scaler.double.stats.programs == 1
+    assert len({scaler.double, scaler.double, Scaler().double}) == 2
+    assert_array_equal(fr.jit(scaler.double, shapes={"x": "n"})(X), X * 2)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+def test_a_float_argument_becomes_an_integer_as_it_does_eagerly(dtype):
+    def outcome(fn, value):
+        try:
+            return fn(value).tolist()
+        except fr.Error as error:
+            return type(error)
+
+    def fill(value):
+        return fr.full(2, value, dtype=dtype)
+
+    compiled = fr.jit(fill)
+    for value in (
+        300.5,
+        127.9,
+        128.0,
+        -128.9,
+        -129.0,
+        -0.5,
+        -1.0,
+        -(2.0**63),
+        2.0**63,
+        2.0**64,
+        np.inf,
+        np.nan,
+    ):
+        assert outcome(compiled, value) == outcome(fill, value), value

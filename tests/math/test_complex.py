@@ -60,6 +60,9 @@ def test_values_that_the_standard_lists(dtype, assert_same):
         ("acos", (NAN, INF), (NAN, -INF)),
         ("asinh", (NAN, -0.0), (NAN, -0.0)),
         ("atanh", (-0.0, NAN), (-0.0, NAN)),
+        ("tanh", (INF, 2.0), (1.0, 0.0)),
+        ("tanh", (-INF, -2.0), (-1.0, -0.0)),
+        ("tan", (2.0, INF), (0.0, 1.0)),
         ("tanh", (NAN, -0.0), (NAN, -0.0)),
     ]
     for name, argument, result in cases:

@@ -186,3 +186,31 @@ def test_the_gradient_of_indexing_in_a_loop_touches_no_whole_array():
     np.testing.assert_allclose(gradient(x), np.r_[weights * x[1:], 0] + np.r_[0, weights * x[:-1]])
     text = gradient.explain(x)
     assert "f64[50] in slot" not in text[text.rindex("for ?turn") : text.index("kernels (")].split("\n  $")[0]
+
+
+def test_a_compiled_scan_over_no_rows_at_a_fixed_size():
+    def total(start, xs):
+        return fr.scan(lambda s, v: (s * v, s), start, xs)
+
+    last, ys = fr.jit(total)(2.0, np.zeros(0))
+    assert (last.item(), ys.shape) == (2, (0,))
+    assert fr.jit(fr.grad(lambda start, xs: total(start, xs)[0]))(2.0, np.zeros(0)).item() == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fr.jit], ids=["eager", "compiled"])
+def test_the_counter_of_a_loop_is_weak_like_that_of_range(wrap):
+    def weighted(x, n):
+        return fr.fori_loop(0, n, lambda i, s: s + x[i] * i + fr.sum(x[:i]) / (i + 1), 0.0)
+
+    x = np.array([1, 2, 6], np.float32)
+    for n in (3, fr.asarray(3)):
+        result = wrap(weighted)(fr.asarray(x), n)
+        assert (result.dtype, result.item()) == (fr.float32, 15.5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fr.jit], ids=["eager", "compiled"])
+def test_a_counter_that_outgrows_the_dtype_it_meets_raises(wrap):
+    last = wrap(lambda x, n: fr.fori_loop(0, n, lambda i, s: x + i, x))
+    assert last(fr.zeros((), fr.int8), 128).item() == 127
+    with pytest.raises(fr.errors.NumberOverflowError, match="128"):
+        last(fr.zeros((), fr.int8), 129)

@@ -70,6 +70,8 @@ def as_array(x: Any, dtype: DType | None = None) -> core.Array:
         x = _from_size(x, dtype) if type(x) is size.Size else _from_data(x, dtype)
     elif type(x) is WeakScalar:
         x = core.Array(x._data)
+        if dtype and dtype.kind in "iu" and x.dtype.kind in "if" and dtype is not x.dtype:
+            x = apply(indexing.check_fits, apply(elementwise.detach, x), dtype=dtype)
     return x if dtype is None or dtype is x.dtype else apply(elementwise.cast, x, dtype=dtype)
 
 

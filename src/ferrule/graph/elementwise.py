@@ -294,7 +294,7 @@ log2 = Elementwise("log2", np.log2, 1, "fc", cost=25, slopes=[lambda x, y: 1 / m
 log10 = Elementwise("log10", np.log10, 1, "fc", cost=25, slopes=[lambda x, y: 1 / math.log(10) / x])
 sin = Elementwise("sin", np.sin, 1, "fc", cost=25, slopes=[lambda x, y: cos(x)])
 cos: Elementwise = Elementwise("cos", np.cos, 1, "fc", cost=25, slopes=[lambda x, y: -sin(x)])
-tan = Elementwise("tan", np.tan, 1, "fc", cost=35, slopes=[lambda x, y: 1 + y * y])
+tan = Elementwise("tan", references.tan, 1, "fc", cost=35, slopes=[lambda x, y: 1 + y * y])
 asin = Elementwise("asin", np.arcsin, 1, "fc", cost=35, slopes=[lambda x, y: 1 / sqrt((1 - x) * (1 + x))])
 acos = Elementwise("acos", np.arccos, 1, "fc", cost=35, slopes=[lambda x, y: -1 / sqrt((1 - x) * (1 + x))])
 atan = Elementwise("atan", np.arctan, 1, "fc", cost=30, slopes=[lambda x, y: 1 / (1 + x * x)])
@@ -308,7 +308,7 @@ atan2 = Elementwise(
 )
 sinh = Elementwise("sinh", np.sinh, 1, "fc", cost=35, slopes=[lambda x, y: cosh(x)])
 cosh: Elementwise = Elementwise("cosh", np.cosh, 1, "fc", cost=30, slopes=[lambda x, y: sinh(x)])
-tanh = Elementwise("tanh", np.tanh, 1, "fc", cost=25, slopes=[lambda x, y: (1 - y) * (1 + y)])
+tanh = Elementwise("tanh", references.tanh, 1, "fc", cost=25, slopes=[lambda x, y: (1 - y) * (1 + y)])
 asinh = Elementwise("asinh", np.arcsinh, 1, "fc", cost=50, slopes=[lambda x, y: 1 / cosh(y)])
 acosh = Elementwise(
     "acosh", np.arccosh, 1, "fc", cost=50, slopes=[lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1))]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from ferrule.dtypes import int64
+from ferrule.dtypes import DType, int64
+from ferrule.dtypes.promotion import integer_range
 from ferrule.errors import ArgumentError, Error, OutOfRangeError
 from ferrule.graph import views
 from ferrule.graph.elementwise import choose
@@ -15,7 +17,7 @@ from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent,
 from ferrule.graph.opaque import Opaque
 from ferrule.graph.sources import iota
 from ferrule.shapes import Dim, Shape, total
-from ferrule.shapes.guards import out_of_range
+from ferrule.shapes.guards import number_overflow, out_of_range
 
 
 class Concat(Primitive):
@@ -103,6 +105,29 @@ def _no_such_class(label: int, size: int) -> Error:
         size=size,
         fix=f"number the classes from 0 to {size - 1}",
     )
+
+
+class CheckFits(Check):
+    """A Python `int` or `float` that is about to become the integer `dtype`, and may neither wrap nor saturate."""
+
+    def infer(self, rules: Rules, x: Typed, *, dtype: DType) -> ArrayType:
+        return ArrayType(x.shape, x.dtype)
+
+    def reference(self, x: Data, *, dtype: DType) -> Data:
+        low, high = integer_range(dtype)
+        for value in x.ravel().tolist():
+            if not low - 1 < value < high + 1:
+                raise _misfit(value, dtype)
+        return x
+
+    def failure(self, node: Node, first: int, second: int) -> Error:
+        return _misfit(math.nan if second else first, node.attrs["dtype"])
+
+
+def _misfit(value: Any, dtype: DType) -> Error:
+    if math.isnan(value):
+        return ArgumentError(f"NaN can't become {dtype}", fix="use a floating dtype")
+    return number_overflow(value, dtype)
 
 
 class CheckSign(Check):
@@ -215,6 +240,7 @@ def positions_along(axis: int, shape: Shape) -> Node:
 concat = Concat("concat")
 check_index = CheckIndex("check_index")
 check_label = CheckLabel("check_label")
+check_fits = CheckFits("check_fits")
 check_exponent = CheckSign(
     "check_exponent", "an integer can't be raised to the negative power {}", "make the base a float"
 )

@@ -56,6 +56,21 @@ def log1p(z: Data) -> Data:
     return from_parts(np.where(abs(z) < 0.5, np.log1p(x * (2 + x) + y * y) / 2, whole.real), whole.imag)
 
 
+def tanh(z: Data) -> Data:
+    result = np.asarray(np.tanh(z))
+    if z.dtype.kind != "c":
+        return result
+    # At infinity the standard's zero has the sign of `y`, and NumPy's that of `sin(2y)`.
+    return from_parts(result.real, np.where(np.isinf(z.real), np.copysign(0, z.imag), result.imag))
+
+
+def tan(z: Data) -> Data:
+    if z.dtype.kind != "c":
+        return np.asarray(np.tan(z))
+    turned = tanh(from_parts(-z.imag, z.real))
+    return from_parts(turned.imag, -turned.real)
+
+
 def erf(x: Data) -> Data:
     from scipy.special import erf
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ferrule.dtypes import DType, bool_, int64, uint64
-from ferrule.dtypes.promotion import real_part
+from ferrule.dtypes.promotion import integer_range, real_part
 from ferrule.graph import Node, elementwise, indexing, reductions, sources, views
 from ferrule.graph.reductions import Reduction
 from ferrule.graph.views import Index, View, flat_offset
@@ -19,6 +19,7 @@ from ferrule.schedule.fusion import Group
 from ferrule.schedule.reductions import partial
 from ferrule.schedule.terms import Address, Fold, Nest, Output, Term, constant, index_term, loop_variables
 from ferrule.shapes import Dim, Symbol, from_terms, interval_of, substitute, terms
+from ferrule.shapes.evaluate import INT64_MAX
 
 #: One term for a real number, two for a complex one.
 Parts = tuple[Term, ...]
@@ -170,6 +171,16 @@ def _check_label(node: Node, index: Index, parts: Parts) -> Parts:
     return _unless_trapped(bad, parts[0], node.attrs["size"], parts[0])
 
 
+def _check_fits(node: Node, index: Index, parts: Parts) -> Parts:
+    [x], (low, high) = parts, integer_range(node.attrs["dtype"])
+    if x.dtype is int64:
+        return _unless_trapped((x < low) | (x > min(high, INT64_MAX)), x, 0, x)
+    is_nan = x.ne(x)
+    # `low - 1` may round to `low`, which fits.
+    bad = is_nan | ((x < low) & (x <= low - 1)) | (x >= high + 1)
+    return (Term("trap", (bad, x.cast(int64), is_nan.cast(int64)), bool_).select(0, x),)
+
+
 _OTHERS: dict[str, Callable[..., Parts]] = {
     sources.constant.name: lambda node, index: _constant(node.attrs["value"].data[()], node.dtype),
     sources.iota.name: lambda node, index: (index_term(index[0]),),
@@ -177,6 +188,7 @@ _OTHERS: dict[str, Callable[..., Parts]] = {
     elementwise.cast.name: _cast,
     indexing.check_index.name: _check_index,
     indexing.check_count.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
+    indexing.check_fits.name: _check_fits,
     indexing.check_label.name: _check_label,
     indexing.check_exponent.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
 }

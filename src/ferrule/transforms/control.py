@@ -116,7 +116,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
 
 @operation
 def fori_loop(lower: Any, upper: Any, body: Callable[[Array, Any], Any], state: Any) -> Any:
-    """`for i in range(lower, upper): state = body(i, state)`, where `i` is an integer array with no axes."""
+    """`for i in range(lower, upper): state = body(i, state)`, where `i` is as weak as `lower` is."""
     start = as_array(lower)
     if start.dtype.kind not in "iu" or as_array(upper).dtype.kind not in "iu":
         raise ArgumentError("the bounds of a loop must be integers", fix="convert them with int or fr.astype")
@@ -124,7 +124,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Array, Any], Any], state: 
     def turn(both: tuple[Array, Any]) -> tuple[Array, Any]:
         return both[0] + 1, body(*both)
 
-    first = (as_array(start, int64), state)
+    first = (lower if is_weak(lower) else as_array(start, int64), state)
     if isinstance(lower, Array) or isinstance(upper, Array):
         return while_loop(lambda both: both[0] < upper, turn, first)[1]
     return _scan(

@@ -76,4 +76,5 @@ def tanh(z: Complex[Term]) -> Complex[Term]:
     far = (abs(x) > format_of(x).fraction / 2) & tangent.eq(tangent)
     re = far.select(x.lift(1).apply("copysign", x), secant_squared * s * s.fma(s, 1).apply("sqrt") / divisor)
     im = far.select(4 * tangent / secant_squared * (abs(x) * -2).apply("exp"), tangent / divisor)
-    return Complex(x.eq(0).select(x, re), y.eq(0).select(y, im))
+    zero = y.eq(0) | abs(x).eq(math.inf)
+    return Complex(x.eq(0).select(x, re), zero.select(y.lift(0).apply("copysign", y), im))
