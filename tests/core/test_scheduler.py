@@ -88,3 +88,10 @@ def test_a_tail_of_fixed_length_over_rows_of_three():
     x = np.arange(9).reshape(3, 3)
     difference, same = fr.jit(lambda x, z: (fr.sort(x, 0) - fr.sort(z, 0), x))(x, x[:, :1].copy())
     assert (difference.tolist(), same.tolist()) == ([[0, 1, 2]] * 3, x.tolist())
+
+
+@pytest.mark.parametrize("start", range(6))
+def test_a_short_sum_across_the_seam_of_a_concatenation(start):
+    x = np.arange(1.0, 6.0)
+    total = fr.jit(lambda x: fr.sum(fr.pad(x, 2)[start : start + 4]))
+    assert total(x).item() == np.pad(x, 2)[start : start + 4].sum()

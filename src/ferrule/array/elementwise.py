@@ -39,6 +39,7 @@ def _apply(
 
 def _named(function: Callable[..., Array], name: str, doc: str) -> Callable[..., Array]:
     function.__name__ = function.__qualname__ = name
+    function.__module__ = __name__  # where pickle looks for it
     function.__doc__ = f"{doc}, for each element."
     return operation(function)
 

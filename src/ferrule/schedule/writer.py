@@ -136,6 +136,10 @@ class KernelWriter:
             value = self.builder.load(self.buffers[term.data.buffer], self.position(term))
         elif term.op == "load_if":
             position = self.dim(term.data.offset + term.data.part)
+            if isinstance(
+                position.expr, ir.Const
+            ):  # the verifier would refuse one that is outside, and unread
+                position = self.builder.let(position.expr)
             value = chosen = self.builder.variable(args[1])
             with self.builder.when(args[0]):
                 chosen.assign(self.builder.load(self.buffers[term.data.buffer], position))
