@@ -214,3 +214,8 @@ def test_a_counter_that_outgrows_the_dtype_it_meets_raises(wrap):
     assert last(fr.zeros((), fr.int8), 128).item() == 127
     with pytest.raises(fr.errors.NumberOverflowError, match="128"):
         last(fr.zeros((), fr.int8), 129)
+
+
+def test_a_scan_over_a_fixed_length_of_zero():
+    last, ys = fr.jit(lambda x: fr.scan(lambda s, v: (s + v, s), 1.5, x), shapes={"x": "0"})(np.zeros(0))
+    assert (last.item(), ys.shape) == (1.5, (0,))
