@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import threadpoolctl
-from interpreted import plan_of
+from interpreted import interpreted, plan_of
 from numpy.testing import assert_array_equal
 
 import ferrule as fr
@@ -80,3 +80,12 @@ def test_blas_gets_its_thread_setting_back(dtype):
             pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"
         } == {3}
     assert_array_equal(result[::50], a[::50] @ a)
+
+
+@pytest.mark.parametrize("rows", [112, 208])
+def test_packing_a_transposed_left_operand_stays_inside_it(rows):
+    """Its tiles start at multiples of the register block, which aren't multiples of the lanes."""
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((9, rows), np.float32), rng.standard_normal((9, 40), np.float32)
+    program = fr.jit(lambda a, b: a.T @ b).compile(a, b)
+    np.testing.assert_allclose(interpreted(program, a, b)[0], a.T @ b, atol=1e-5)

@@ -103,7 +103,8 @@ def accumulate(so_far: Tangent, part: Tangent) -> Tangent:
     """The sum of two cotangents. That of an indexing is a few values added to zeros, so add just those."""
     if so_far is None or part is None:
         return so_far or part
-    scatters, base = [], part
+    scatters: list[Node] = []
+    base = part
     while base.primitive is scatter and base.attrs["mode"] == "add" and len(scatters) < 8:
         scatters.append(base)
         base = base.args[0]

@@ -87,11 +87,12 @@ class _Kernel:
         for (var, size), count, at in zip(
             tiles.items(), counts, self.writer.group_coordinates(counts), strict=True
         ):
+            even = all(exact_quotient(x, self.writer.lanes) is not None for x in (size, extent(var)))
             if count == 1:
-                self.tiles[var] = Span(var, dim(0), dim(extent(var)))
+                self.tiles[var] = Span(var, dim(0), dim(extent(var)), even)
             else:
                 start = at * dim(size)
-                self.tiles[var] = Span(var, start, dim(size).min(dim(extent(var)) - start))
+                self.tiles[var] = Span(var, start, dim(size).min(dim(extent(var)) - start), even)
 
     def stage(self, loads: Sequence[Term], side: int) -> None:
         for load in loads:

@@ -96,7 +96,7 @@ class _Kernel:
     def pack(self, stretch: Span, columns: Span, panel: Value) -> None:
         builder, total = self.builder, self.matmul.sizes[1]
         length = builder.constant(self.lanes)
-        if not isinstance(total, int) or total % self.lanes:
+        if not (even := isinstance(total, int) and total % self.lanes == 0):
             length = (columns.length - panel).min(self.lanes)
             with builder.when(length < self.lanes), builder.loop(0, stretch.length) as row:
                 builder.store(
@@ -104,7 +104,7 @@ class _Kernel:
                     self.panels.at(row, self.writer.lane),
                     [builder.constant(0, self.dtype)],
                 )
-        self.panels.fill(self.matmul.right, stretch, Span(columns.var, columns.start + panel, length))
+        self.panels.fill(self.matmul.right, stretch, Span(columns.var, columns.start + panel, length, even))
 
     def following(self, stretch: Span, columns: Span, panel: Value) -> Value:
         """Where in the right operand the next panel starts: further right, further down, or in the next tile."""

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from ferrule.ir import nodes as ir
 from ferrule.ir.builder import Value
-from ferrule.schedule.access import extent
 from ferrule.schedule.normalize import stride
 from ferrule.schedule.terms import Term
 from ferrule.schedule.writer import KernelWriter
-from ferrule.shapes import Symbol, exact_quotient
+from ferrule.shapes import Symbol
 
 #: What one lane reads at a time when its own row is contiguous: the width that transposes cheaply.
 _RUN_BYTES = 16
@@ -25,6 +24,8 @@ class Span(NamedTuple):
     var: Symbol
     start: Value
     length: Value
+    #: The start and the length are multiples of the lanes, so no step along it needs a mask.
+    even: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Panels:
 
     @contextlib.contextmanager
     def _columns(self, columns: Span) -> Iterator[Value]:
-        writer, whole = self.writer, exact_quotient(extent(columns.var), self.writer.lanes) is not None
+        writer, whole = self.writer, columns.even
         with writer.builder.loop(0 if whole else writer.lane, columns.length, writer.lanes) as step:
             yield step + writer.lane if whole else step
 
