@@ -219,3 +219,8 @@ def test_a_counter_that_outgrows_the_dtype_it_meets_raises(wrap):
 def test_a_scan_over_a_fixed_length_of_zero():
     last, ys = fr.jit(lambda x: fr.scan(lambda s, v: (s + v, s), 1.5, x), shapes={"x": "0"})(np.zeros(0))
     assert (last.item(), ys.shape) == (1.5, (0,))
+
+
+def test_an_empty_constant_as_state():
+    compiled = fr.jit(lambda n: fr.fori_loop(0, n, lambda i, s: s + 1, fr.zeros((0, 2))))
+    assert [compiled(n).shape for n in (0, 3)] == [(0, 2)] * 2

@@ -68,6 +68,8 @@ class _Allocator:
 
     def step(self, step: Step, fresh: Sequence[int], dying: Set[int]) -> list[Step]:
         match step:
+            case Copy((source, _)) if source in fresh:
+                pass  # nothing writes an empty array, so it has no memory to hand over yet
             case Copy((source, target)):
                 return [replace(step, move=True)] if source in dying else [Allocate((target,)), step]
             case Branch((flag, *filled), then, otherwise):
