@@ -31,6 +31,12 @@ def function(body):
         ("{ let x = x.sum_all()?; } Ok(x)", "2 3 4"),
         ("let g = |y: &Tensor| y.unsqueeze(0); g(&x)", "1 2 3 4"),
         ("x.something_new()", None),
+        ("let mut y = x; let r = &mut y; *r = u.clone(); Ok(y)", None),
+        ("let mut y = Some(x); if let Some(t) = &mut y { *t = t.sum(0)?; } Ok(y.unwrap())", None),
+        ("let mut y = Some(x); if let Some(t) = y.as_mut() { *t = t.sum(0)?; } Ok(y.unwrap())", None),
+        ("let mut y = Some(x); match y { Some(ref mut t) => *t = t.sum(0)?, _ => () } Ok(y.unwrap())", None),
+        ("let mut d = vec![2, 3]; *d.last_mut().unwrap() = 12; x.reshape(d)", None),
+        ("let mut d = vec![2, 3]; grow(&mut d[1]); x.reshape(d)", "2 ?"),
         ("if let Ok((a, b)) = u.dims2() { } Ok(u.clone())", None),
         ("if flag { return Ok(u.clone()); } let _ = u.dims2()?; Ok(u.clone())", None),
         ("const N: usize = 12; x.reshape((N, 2))", "12 2"),
@@ -154,3 +160,13 @@ def test_a_config_that_serde_would_refuse_is_refused(project, width):
     project.run("check", project.write("m.rs", MODEL), "--model", "Net", "--config", config)
     assert project.status == 2
     assert f"`n_embd` in the config must be a whole number of 0 or more, not {width}" in project.err
+
+
+def test_an_unknown_operation_is_listed_with_an_unknown_shape(project):
+    y = project.tensors(project.write("m.rs", function("let y = x.something_new()?; Ok(x)")), "f")["y"]
+    assert (y["shape"]["rank"], y["dtype"], y["evidence"][0]["confidence"]) == (None, "unknown", "heuristic")
+
+
+def test_a_string_suppresses_nothing(project):
+    path = project.write("m.rs", function('let s = "// ferrule: ignore"; x.sum(3)'))
+    assert project.findings(path) == [("error", "axis", 3)]

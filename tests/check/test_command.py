@@ -124,3 +124,9 @@ def test_the_viewer_searches_and_keeps_source_as_text(project):
     assert "&lt;/script&gt;&lt;img src=x&gt;" in everything and "<img" not in everything
     assert "Linear (9, 3)" in everything and "error: shape" in everything
     assert "f32(7,)" in found and "error: shape" not in found
+
+
+def test_an_input_of_no_known_dtype_is_bad_usage(project, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        project.run("check", "m.py", "--model", "Net", "--input", "x=float32[2,3]")
+    assert "'float32' isn't one of" in capsys.readouterr().err

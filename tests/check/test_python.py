@@ -151,3 +151,35 @@ def test_the_default_of_a_lookup_is_checked_but_proves_nothing(project):
     path = project.write("m.py", source)
     assert project.findings(path) == [("error", "axis", 4)]
     assert project.shapes(path, "fits") == {"return": None}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = x.view(torch.float16)",
+        "y = x.view(dtype=torch.int32)",
+        "y = x.bool().square()",
+        "y = x.median()",
+        "y = torch.empty(2, 3, 4, 5, memory_format=torch.channels_last)",
+        "y = torch.nn.functional.linear(x, torch.ones(4))",
+        "y = torch.nn.ConvTranspose1d(3, 2, 3, stride=2)(x, output_size=[10])",
+        "z = torch.empty(0); torch.add(x, 1, out=z); y = z.sum(2)",
+        "s = [2]; heapq.heappush(s, 3); y = torch.zeros(s)",
+        "with torch.autocast('cpu'): y = x @ x.mT",
+        "a = np.zeros(6); a.resize((2, 3), refcheck=False); y = torch.zeros(a.sum(1).shape)",
+        "y = torch.zeros(np.zeros(6).reshape(-2, 2).shape)",
+    ],
+)
+def test_unusual_forms_claim_nothing_that_a_run_denies(project, body):
+    pytest.importorskip("torch", reason="PyTorch is the oracle")
+    source, scope = f"import heapq, torch, numpy as np\nx = torch.ones(2, 3, 4)\n{body}\n", {}
+    exec(source, scope)
+    path, real = project.write("m.py", source), scope["y"]
+    assert project.findings(path) == []
+    claim = project.tensors(path, "<module>")["y"]
+    tokens = TOKENS | {"float16": "f16", "bfloat16": "bf16", "int32": "i32"}
+    assert claim["dtype"] in ("unknown", tokens[str(real.dtype).removeprefix("torch.")])
+    assert claim["layout"] != "contiguous" or real.is_contiguous()
+    if claim["shape"]["rank"] is not None:
+        for dimension, size in zip(claim["shape"]["dimensions"], real.shape, strict=True):
+            assert dimension["expr"] in ("?", str(size))

@@ -53,6 +53,9 @@ def room_to_work() -> Iterator[None]:
     finally:
         sys.setrecursionlimit(limit)
         if collecting:
+            if not gc.get_freeze_count():  # count them all as old, or the next allocation searches them
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

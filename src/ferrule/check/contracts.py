@@ -12,7 +12,7 @@ from ferrule.check.machine.facts import Facts
 from ferrule.check.machine.joins import Join
 from ferrule.check.machine.run import Load
 from ferrule.check.machine.state import Sighting
-from ferrule.check.machine.values import Axes, Rest, SameAs, Tensor, Value, known_tensor
+from ferrule.check.machine.values import Axes, Rest, SameAs, Tensor, Unknown, Value, known_tensor
 from ferrule.check.source.syntax import Binding, Class, Function
 from ferrule.shapes import Dim, Symbol, substitute, symbols_of
 
@@ -52,6 +52,12 @@ class Contract:
         return len(self.tensor.axes.dims) if self.tensor and not self.tensor.axes.rest else None
 
 
+def _contract(key: Key, value: Value) -> Contract:
+    if type(value) is Unknown and value.likely and not value.tensor and value.size is None:
+        return Contract(*key, Tensor(Axes(Rest(), ()), value.likely), "heuristic")
+    return Contract(*key, known_tensor(value))
+
+
 def _either(a: Value, b: Value) -> Value:
     x, y = known_tensor(a), known_tensor(b)
     if x and y:
@@ -77,7 +83,7 @@ class Contracts:
 
     def add(self, root: Function, sightings: list[Sighting]) -> None:
         own = _joined(sighting for sighting in sightings if sighting.own).get(root, {})
-        self._own[root] = {key: Contract(*key, known_tensor(value)) for key, value in own.items()}
+        self._own[root] = {key: _contract(key, value) for key, value in own.items()}
         for _, binding, position, value, is_own in sightings:
             if not is_own and type(value) is Tensor and not value.axes.rest:
                 ranks, rank = self._called.setdefault((binding, position), {}), len(value.axes.dims)

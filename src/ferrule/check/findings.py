@@ -28,7 +28,8 @@ RULES = {
     "not-analysed": ("note", "Some of the source couldn't be read or followed."),
 }
 
-_IGNORE = re.compile(r"(?:#|//)\s*ferrule:\s*ignore(?:\[([^\]]*)\])?")
+#: The lookahead keeps out the same words in a string, which a quote closes later on the line.
+_IGNORE = re.compile(r'(?:#|//)\s*ferrule:\s*ignore\b(?=[^"]*(?:"[^"]*"[^"]*)*$)(?:\[([^\]]*)\])?')
 
 
 class Finding(NamedTuple):

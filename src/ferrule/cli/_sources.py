@@ -9,12 +9,14 @@ from pathlib import Path
 
 from ferrule.check import configs, models
 from ferrule.check.results import Results
+from ferrule.dtypes import ALL
 from ferrule.errors import ArgumentError, FileError
 from ferrule.io import read_header
 
 PATH_HELP = "a source file, a package or a crate"
 
 _INPUT = re.compile(r"(\w+)=(?:(\w*)\[(.*)\]|(.*))")
+_DTYPES = {dtype.token for dtype in ALL} | {"bf16"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +48,8 @@ def _input(text: str) -> tuple[str, tuple[str | None, str]]:
     found = _INPUT.fullmatch(text)
     if not found:
         raise argparse.ArgumentTypeError(f"{text!r} isn't like x=b,3,32,32 or ids=i64[2,7]")
+    if found[2] and found[2] not in _DTYPES:
+        raise argparse.ArgumentTypeError(f"{found[2]!r} isn't one of {', '.join(sorted(_DTYPES))}")
     return found[1], (found[2] or None, (found[3] or found[4] or "").replace(",", " "))
 
 

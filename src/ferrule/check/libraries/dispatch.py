@@ -118,6 +118,8 @@ _TELLING = {
 }
 #: In-place methods that change a tensor's shape. The others only change its values.
 _RESHAPING = {"unsqueeze_", "squeeze_", "transpose_", "t_", "resize_", "resize_as_", "set_", "as_strided_"}
+#: Functions that change the list that they are given first.
+_CHANGES_LIST = ("random.shuffle", "numpy.random.shuffle", "heapq.heap", "bisect.insort")
 _RUNS_LAYER = {"apply": "forward", "apply_t": "forward_t"}
 
 
@@ -145,6 +147,8 @@ def apply(m: Machine, rule: rules.Rule, name: str, args: list[Value], keywords: 
     """Run a tensor rule. Whatever it can't work out is unknown, and so is the result of a fault."""
     m.risks += 1
     operands = [*args, *keywords.values()]
+    if (out := known_tensor(keywords.get("out"))) and out.library == "torch":  # it is resized to fit
+        m.state.replace(keywords["out"], rules.tensor(m, Unknown()).but(library="torch"))
     try:
         return effects.finish(m, name, operands, invoke(rule, m, args, keywords))
     except Error as error:
@@ -192,7 +196,19 @@ def function(m: Machine, name: str, args: list[Value], keywords: calls.Keywords)
                 m, rules.tensor(m, result), None, trainable, last == "Parameter" or flag is not False
             )
         return result
-    return _host(m, python_builtins.FUNCTIONS.get(name), args, keywords)
+    if name.startswith(_CHANGES_LIST) and args:
+        members.update(m, None, args[0], python_builtins.forgotten(args[0]))
+    result = _host(m, python_builtins.FUNCTIONS.get(name), args, keywords)
+    return (
+        _uncovered(result, args[0]) if library and args and name not in python_builtins.FUNCTIONS else result
+    )
+
+
+def _uncovered(result: Value, operand: Value) -> Value:
+    """What an operation without a rule makes of a tensor is likely to be one, of which nothing is known."""
+    if type(result) is Unknown and (tensor := known_tensor(operand)):
+        result.likely = tensor.library
+    return result
 
 
 def parameter(
@@ -217,7 +233,8 @@ def _rust_function(m: Machine, name: str, args: list[Value]) -> Value:
             if owner == "Var" and type(result) is Tensor:
                 return parameter(m, result, None, True).but(requires_grad=True)
             return result
-    return _host(m, rust_std.FUNCTIONS.get(name), args, {})
+    result = _host(m, rust_std.FUNCTIONS.get(name), args, {})
+    return _uncovered(result, args[0]) if first == "candle" and args else result
 
 
 def inspects(m: Machine, name: str) -> bool:
@@ -251,7 +268,8 @@ def method(
     is_shape = type(receiver) in (Axes, Seq) and name.startswith("dims")
     if (tensor or is_shape) and (rule := candle.OPERATIONS.get(name)):
         return apply(m, rule, name, [tensor or receiver, *args], {})
-    return _host_method(m, rust_std, place, receiver, name, args, keywords)
+    result = _host_method(m, rust_std, place, receiver, name, args, keywords)
+    return result if name in rust_std.METHODS else _uncovered(result, tensor)
 
 
 def _run_layer(m: Machine, layer: Value, name: str, args: list[Value]) -> Value:
@@ -276,8 +294,11 @@ def _tensor_method(
         return apply(m, table[name], name, [args[0], x, args[1]], {}) if name in table else Unknown()
     if rule := table.get(name):
         return apply(m, rule, name, [x, *args], keywords)
+    if name == "resize" and library != "torch":  # NumPy's works in place
+        members.update(m, place, x, Unknown())
     if not name.endswith("_") or name.endswith("__"):
-        return calls.unknown_call(m, [x, *args, *keywords.values()])
+        result = calls.unknown_call(m, [x, *args, *keywords.values()])
+        return result if name == "tolist" else _uncovered(result, x)
     if name in _RESHAPING:
         result = _tensor_method(m, None, x, name[:-1], args, keywords)
     else:

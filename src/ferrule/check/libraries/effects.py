@@ -36,6 +36,12 @@ _INDEPENDENT = _names(
     "zeros_like ones_like empty_like full_like rand_like randn_like new_zeros new_ones new_full"
 )
 _FIRST_OPERAND = _names("type_as to view_as reshape_as expand_as")
+#: Under autocast, these choose their own precision on some device.
+_AUTOCAST = _names(
+    "matmul @ mm bmm addmm baddbmm linear einsum scaled_dot_product_attention conv1d conv2d conv3d "
+    "conv_transpose1d conv_transpose2d conv_transpose3d softmax log_softmax layer_norm group_norm normalize "
+    "norm sum prod cumsum cumprod exp expm1 log log1p log2 log10 pow ** rsqrt reciprocal softplus tan"
+)
 
 #: What is known of a tensor's values. The first is proved; the others say what it can hold by construction.
 NONNEGATIVE, NEGATIVE, ZERO, INFINITE = (
@@ -74,6 +80,8 @@ def finish(m: Machine, name: str, args: list[Value], result: Value) -> Value:
         result = result.but()
     result.flow = _flow(m, name, args, result)
     result.traits = _traits(m, name, args)
+    if result.library == "torch" and name in _AUTOCAST and m.autocasts:
+        result.dtype = None
     if result.requires_grad is None and (m.untracked or all(map(_is_constant, args))):
         result.requires_grad = False
     return result

@@ -119,7 +119,9 @@ def _reduction(result_type: Rule) -> Rule:
 
 
 def _reshape(cx: Context, x: Value, *sizes: Value, shape: Value = None, **options: Value) -> Tensor:
-    return rules.reshape(cx, array(cx, x), rules.shape(cx, *(sizes or [shape])))
+    x, (rest, dims) = array(cx, x), rules.shape(cx, *(sizes or [shape]))
+    # NumPy takes any negative size for the open one.
+    return rules.reshape(cx, x, Axes(rest, tuple(max(n, -1) if isinstance(n, int) else n for n in dims)))
 
 
 def _transpose(cx: Context, x: Value, *order: Value, axes: Value = None) -> Tensor:

@@ -239,6 +239,7 @@ CHANGES = table(
     ("insert", hosts.insert),
     ("pop", _pop),
     ("iter_mut", _iterate_mutably),
+    ("as_mut", lambda m, value: (value if holds_layer(value) else Unknown(), value)),
     ("reverse", lambda m, value: (sequences.reversed_(m.facts, value), None)),
 )
 

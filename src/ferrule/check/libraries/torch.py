@@ -58,8 +58,9 @@ def _made(
         setting(options.get("device"), source.device if source else "cpu"),
     )
     axes = axes if isinstance(axes, Axes) else Axes(None, axes)
+    layout = None if "memory_format" in options else "contiguous"
     return Tensor(
-        axes, "torch", dtype, device, "contiguous", requires_grad=grad if isinstance(grad, bool) else None
+        axes, "torch", dtype, device, layout, requires_grad=grad if isinstance(grad, bool) else None
     )
 
 
@@ -237,6 +238,8 @@ def _linear(cx: Context, input: Value, weight: Value, bias: Value = None) -> Ten
     x, w = tensor(cx, input), tensor(cx, weight)
     if w.parameter and isinstance(x.dtype, str) and x.dtype[0] in "iu":
         raise DTypeError(f"a linear layer takes floats, not {x.dtype}", fix="convert the input with .float()")
+    if len(cx.facts.axes(w.axes).dims) < 2:  # the weight may be a vector
+        return _matmul(cx, x, w)
     return _multiplied(cx, x, w, rules.project(cx, x.axes, cx.ranked(w.axes, 2)))
 
 
@@ -254,6 +257,10 @@ def _reshape(cx: Context, value: Value, *sizes: Value, **named: Value) -> Tensor
 
 def _view(cx: Context, value: Value, *sizes: Value, **named: Value) -> Tensor:
     x = tensor(cx, value)
+    if "dtype" in named or (
+        len(sizes) == 1 and type(sizes[0]) is Setting
+    ):  # the same bytes, read as another dtype
+        return rules.vague(cx, x).but(dtype=setting(named.get("dtype") or sizes[0]))
     result = _reshape(cx, x, *sizes, **named)
     old, new = cx.facts.axes(x.axes), cx.facts.axes(result.axes)
     if not x.order or old.rest or new.rest:
@@ -467,12 +474,15 @@ OPERATIONS = torch_functional.OPERATIONS | table(
         "neg pos ~ relu relu6 gelu silu elu selu celu leaky_relu mish hardswish hardtanh hardsigmoid softplus",
         _same,
     ),
-    ("logsigmoid dropout dropout2d floor ceil round trunc sign square clone nan_to_num activation", _same),
+    ("logsigmoid dropout dropout2d floor ceil round trunc sign clone nan_to_num activation", _same),
     (
         "tril triu flip roll scatter scatter_add index_add index_fill index_put masked_scatter",
         lambda cx, x, *_, **__: tensor(cx, x).like(),
     ),
-    ("exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan tanh sigmoid erf reciprocal abs", _inexact),
+    (
+        "exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan tanh sigmoid erf reciprocal abs square",
+        _inexact,
+    ),
     ("isnan isinf isfinite logical_not", partial(_as, "bool")),
     *(
         (name, partial(_as, DTYPES[name]))

@@ -195,31 +195,27 @@ class Machine(Paths):
         callee = self.evaluate(node.callee)
         args, keywords = self._arguments(node)
         name = node.callee.name[-1] if type(node.callee) is s.Global else ""
-        return self._called(node, name, args, calls.call(self, callee, args, keywords))
+        return self._called(name, args, calls.call(self, callee, args, keywords))
 
     def _method(self, node: s.Method) -> Value:
         receiver = self.evaluate(node.receiver)
         args, keywords = self._arguments(node)
         result = calls.method(self, node.receiver, receiver, node.name, args, keywords)
-        return self._called(node, node.name, args, result)
+        return self._called(node.name, args, result)
 
-    def _called(self, node: s.Call | s.Method, name: str, args: list[Value], result: Value) -> Value:
-        self._return_borrows(node.args)
+    def _called(self, name: str, args: list[Value], result: Value) -> Value:
         if type(result) is Unknown and name.startswith("get") and args[1:] and type(args[-1]) is s.Function:
             result.fallback = args[-1]
         return result
 
-    def _return_borrows(self, args: list[s.Node]) -> None:
-        for arg in args:
-            if (
-                type(arg) is s.Borrow
-                and type(arg.place) is s.Local
-                and not holds_layer(self._local(arg.place))
-            ):
-                members.store(self, arg.place, Unknown())
-
     def _borrow(self, node: s.Borrow) -> Value:
-        return self.evaluate(node.place)
+        """Nothing else reads the place while it is lent, so it can be forgotten at once."""
+        value, root = self.evaluate(node.place), node.place
+        while isinstance(root, s.Attribute | s.Index):
+            root = root.base
+        if type(root) is s.Local and not holds_layer(value):
+            members.store(self, node.place, Unknown())
+        return value
 
     def _operator(self, node: s.Operator) -> Value:
         if node.name == "not":

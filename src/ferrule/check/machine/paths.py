@@ -23,7 +23,7 @@ from ferrule.check.machine.values import (
     flow_of,
     serial,
 )
-from ferrule.check.source.syntax import Function
+from ferrule.check.source.syntax import Function, Module
 
 Path = tuple[State, Value]
 
@@ -47,6 +47,7 @@ class Paths(Context):
         self.frames: list[Frame] = []
         #: How many `Attempt`s are open, and counts of things that could have failed or left early.
         self.attempts = self.risks = self.departures = 0
+        self._autocasts: dict[Module, bool] = {}
 
     @property
     def facts(self) -> Facts:  # type: ignore[override]
@@ -62,7 +63,10 @@ class Paths(Context):
 
     @property
     def autocasts(self) -> bool:  # type: ignore[override]
-        return any("autocast" in line for line in self.frames[0].function.module.lines)
+        module = self.frames[0].function.module
+        if module not in self._autocasts:
+            self._autocasts[module] = any("autocast" in line for line in module.lines)
+        return self._autocasts[module]
 
     def chain(self) -> tuple[Place, ...]:
         """The lines of checked code that are running, outermost first."""

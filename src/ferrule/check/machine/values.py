@@ -157,6 +157,7 @@ class Unknown:
         "flow",
         "given",
         "label",
+        "likely",
         "members",
         "plain",
         "rank_of",
@@ -184,6 +185,8 @@ class Unknown:
         self.rank_of: Axes | None = None
         #: It came from a lookup that gives this function by default.
         self.fallback: Function | None = None
+        #: The library whose tensor it is likely to be. Nothing is inferred from this.
+        self.likely: str | None = None
 
     def as_size(self) -> Dim:
         if self.size is None:

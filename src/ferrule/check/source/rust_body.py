@@ -153,7 +153,8 @@ class Body:
         place = self.lower(tree)
         if not isinstance(place, s.Local):
             self._changes(place)
-            return place if isinstance(place, s.Attribute | s.Index) else None
+            # A call that gives the place, such as `last_mut`, must still be seen.
+            return place if isinstance(place, s.Attribute | s.Index) else s.Opaque(place.line, [place])
         label = self.labels.label(place.slot.partition("#")[0])
         return self.labels.add(s.Binding(place.slot, label, place.line, origin.text, uses=origin.uses))
 
@@ -241,7 +242,14 @@ class Body:
     def _let_condition(self, tree: Tree) -> s.Node:
         target = part(tree, "pattern")
         value, origin = self._traced(part(tree, "value"), bool(_RESULT_PATTERN.search(text(target))))
-        return s.Matches(self.line(tree), self.pattern(target, origin), value)
+        return s.Matches(self.line(tree), self.pattern(target, origin), self._lent(value, [target]))
+
+    def _lent(self, value: s.Node, patterns: list[Tree]) -> s.Node:
+        """`ref mut` in a pattern borrows what it matches."""
+        if not any("ref mut " in text(pattern) for pattern in patterns):
+            return value
+        self._changes(value)
+        return s.Borrow(value.line, value)
 
     def _let_chain(self, tree: Tree) -> s.Node:
         result, *others = self._all(tree)
@@ -253,6 +261,7 @@ class Body:
         line, arms = self.line(tree), [arm for arm in children(part(tree, "body")) if arm.type == "match_arm"]
         inspected = any(_RESULT_PATTERN.search(text(part(arm, "pattern"))) for arm in arms)
         value, origin = self._traced(part(tree, "value"), inspected)
+        value = self._lent(value, [part(arm, "pattern") for arm in arms])
         subject = s.Local(line, self.labels.label("match"))
         cases: list[tuple[s.Node, s.Node]] = []
         for arm in arms:
