@@ -18,6 +18,8 @@ Monomial: TypeAlias = "tuple[Expr, ...]"
 Interval = tuple[float, float]
 Function = Literal["//", "%", "min", "max"]
 
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
+
 
 class Expr:
     __slots__ = ("interval", "key", "symbols")
@@ -40,10 +42,10 @@ class Expr:
         return self if other == 0 else _add(self, other)
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return _subtract(self, other) if isinstance(other, Expr) else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
-        return -self + other
+        return _subtract(other, self)
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -101,7 +103,7 @@ class Polynomial(Expr):
         named = sorted(("*".join(map(_key, m)), m, c) for m, c in coefficients.items())
         self.terms = {monomial: c for _, monomial, c in named}
         self.key = "+".join(f"{c}*{name}" for name, _, c in named)
-        self.symbols = symbols_of(atom for monomial in coefficients for atom in monomial)
+        self.symbols = _NO_SYMBOLS.union(*[atom.symbols for monomial in coefficients for atom in monomial])
         low: float = 0
         high: float = 0
         for monomial, coefficient in coefficients.items():
@@ -125,6 +127,14 @@ def _add(a: Dim, b: Dim) -> Dim:
 
 
 @functools.lru_cache(maxsize=1 << 14)
+def _subtract(a: Dim, b: Dim) -> Dim:
+    result = dict(terms(a))
+    for monomial, c in terms(b).items():
+        result[monomial] = result.get(monomial, 0) - c
+    return from_terms(result)
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def _multiply(a: Dim, b: Dim) -> Dim:
     result: dict[Monomial, int] = {}
     for left, x in terms(a).items():
@@ -139,6 +149,8 @@ def _key(expr: Expr) -> str:
 
 
 def _times(a: Interval, b: Interval) -> Interval:
+    if a[0] >= 0 and b[0] >= 0 and a[1] and b[1]:
+        return a[0] * b[0], a[1] * b[1]
     corners = [x * y if x and y else 0 for x in a for y in b]  # zero times an infinite bound is zero
     return min(corners), max(corners)
 
@@ -152,7 +164,7 @@ def interval_of(dim: Dim) -> Interval:
 
 
 def symbols_of(dims: Iterable[Dim]) -> frozenset[Symbol]:
-    return frozenset[Symbol]().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    return _NO_SYMBOLS.union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
 
 
 def terms(dim: Dim) -> Mapping[Monomial, int]:

@@ -25,6 +25,7 @@ from ferrule.shapes.expr import (
     interval_of,
     key_of,
     product,
+    symbols_of,
     terms,
     total,
 )
@@ -156,7 +157,7 @@ def _divide(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
 
 def _divide_rest(rest: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """Divide by a positive divisor what long division left over."""
-    for k in (0, -1, 1):
+    for k in () if _outgrows(rest, divisor) else (0, -1, 1):
         if proves_at_most(k * divisor, rest) and proves_at_most(rest, (k + 1) * divisor - 1):
             return k, rest - k * divisor
     for factor in _common_factors(rest, divisor):
@@ -166,6 +167,18 @@ def _divide_rest(rest: Dim, divisor: Dim) -> tuple[Dim, Dim]:
             quotient, remainder = _divide(coarse, smaller)
             return quotient, remainder * factor + fine
     return _quotient_call(rest, divisor), _remainder_call(rest, divisor)
+
+
+def _outgrows(dividend: Dim, divisor: Dim) -> bool:
+    """Whether the quotient plainly has no bound, so that trying to prove one is a waste."""
+    for monomial in terms(dividend):
+        match monomial:
+            case [Symbol(extent=None) as size] if size.interval[1] == math.inf:
+                if size not in symbols_of(
+                    [divisor, *(a for m in terms(dividend) if m != monomial for a in m)]
+                ):
+                    return True
+    return False
 
 
 def _quotient_call(dividend: Dim, divisor: Dim) -> Dim:

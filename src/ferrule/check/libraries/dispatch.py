@@ -297,8 +297,8 @@ def _tensor_method(
     if name == "resize" and library != "torch":  # NumPy's works in place
         members.update(m, place, x, Unknown())
     if not name.endswith("_") or name.endswith("__"):
-        result = calls.unknown_call(m, [x, *args, *keywords.values()])
-        return result if name == "tolist" else _uncovered(result, x)
+        unknown = calls.unknown_call(m, [x, *args, *keywords.values()])
+        return unknown if name == "tolist" else _uncovered(unknown, x)
     if name in _RESHAPING:
         result = _tensor_method(m, None, x, name[:-1], args, keywords)
     else:

@@ -53,7 +53,7 @@ class Facts(dict[Any, Any]):
 
     def axes(self, axes: Axes) -> Axes:
         rest, dims = self.spine(axes)
-        return Axes(rest, tuple([self.dim(dim) for dim in dims]))
+        return Axes(rest, tuple(map(self.dim, dims)))
 
     def trailing(self, axes: Axes, count: int) -> Axes:
         """Learn that there are at least `count` axes, unless the rank is known."""
