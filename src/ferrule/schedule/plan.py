@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ferrule.dtypes import DType
 from ferrule.graph import ArrayType, Graph, Node
+from ferrule.graph.node import substituted
 from ferrule.ir.verify import Verified
-from ferrule.shapes import Dim, Guard, Symbol, substitute
+from ferrule.schedule.access import extent
+from ferrule.shapes import Dim, Guard, Symbol, proves_at_most, substitute
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Launch:
 
     def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Launch:
         scalars = tuple(substitute(scalar, sizes) for scalar in self.scalars)
-        return replace(self, buffers=tuple(buffers[b] for b in self.buffers), scalars=scalars)
+        groups, work = substitute(self.groups, sizes), substitute(self.work, sizes)
+        return Launch(self.kernel, tuple(buffers[b] for b in self.buffers), scalars, groups, work, self.check)
 
 
 class Matrix(NamedTuple):
@@ -54,10 +57,9 @@ class Gemm:
         return tuple(matrix.buffer for matrix in self.matrices)
 
     def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Gemm:
-        moved = (
-            m._replace(buffer=buffers[m.buffer], offset=substitute(m.offset, sizes)) for m in self.matrices
-        )
-        return replace(self, matrices=tuple(moved))
+        loops = {v: Symbol(v.name, extent=substitute(extent(v), sizes)) for v in self.batch}
+        moved = (Matrix(buffers[m.buffer], *substituted(m[1:], {**sizes, **loops})) for m in self.matrices)
+        return Gemm(self.dtype, tuple(loops.values()), substituted(self.sizes, sizes), tuple(moved))
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,12 @@ class Choice:
     def buffers(self) -> tuple[int, ...]:
         return self.otherwise.buffers
 
-    def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Choice:
-        return Choice(self.conditions, self.then.bind(buffers, sizes), self.otherwise.bind(buffers, sizes))
+    def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Work:
+        open_ = tuple((a, b) for a, b in substituted(self.conditions, sizes) if not proves_at_most(a, b))
+        if any(proves_at_most(b + 1, a) for a, b in open_):
+            return self.otherwise.bind(buffers, sizes)
+        then = self.then.bind(buffers, sizes)
+        return Choice(open_, then, self.otherwise.bind(buffers, sizes)) if open_ else then
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,12 @@ from ferrule.schedule.normalize import normalize
 from ferrule.schedule.plan import Copy, Launch, Step, Work
 from ferrule.schedule.reductions import expand_thin_products, merge_summed_products, split_long_reductions
 from ferrule.schedule.scalarize import scalarize
+from ferrule.schedule.sharing import without_sizes
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import Dim
+
+#: A program's first kernels are each compiled for their own sizes.
+_EXACT_KERNELS = 12
 
 
 class Planner:
@@ -26,6 +30,8 @@ class Planner:
         self.steps: list[Step] = []
         self._lower = lower
         self._lowered: dict[Any, Work] = {}
+        #: By the key of a nest without its sizes: None if only one has been met, and else the kernel for all.
+        self._shared: dict[Any, Work | None] = {}
 
     def buffer(self, kind: ArrayType) -> int:
         """A new buffer, which gets its memory when it is first used."""
@@ -87,8 +93,18 @@ class Planner:
     def _fused(self, group: Group, home: Callable[[Node], int]) -> None:
         nest, arrays, origins = scalarize(group)
         if (key := nest.key()) not in self._lowered:  # the layers of a model share their kernels
-            self._lowered[key] = self._lower(normalize(nest))
+            self._lowered[key] = self._lower_or_share(normalize(nest))
         step = self._lowered[key].bind(dict(enumerate(map(home, arrays))), origins)
         if isinstance(step, Launch):
             step = replace(step, check=group.writes[0].target.node.attrs.get("check"))
         self.steps.append(step)
+
+    def _lower_or_share(self, nest: Nest) -> Work:
+        if (found := without_sizes(nest)) is None:
+            return self._lower(nest)
+        general, sizes = found
+        if (key := general.key()) not in self._shared or len(self._lowered) < _EXACT_KERNELS:
+            self._shared.setdefault(key, None)
+            return self._lower(nest)
+        shared = self._shared[key] = self._shared[key] or self._lower(general)
+        return shared.bind({b: b for b in range(len(nest.buffers))}, sizes)
