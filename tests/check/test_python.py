@@ -183,3 +183,34 @@ def test_unusual_forms_claim_nothing_that_a_run_denies(project, body):
     if claim["shape"]["rank"] is not None:
         for dimension, size in zip(claim["shape"]["dimensions"], real.shape, strict=True):
             assert dimension["expr"] in ("?", str(size))
+
+
+def test_a_layer_that_a_method_builds_again_is_known_only_as_built(project):
+    source = """
+    import torch
+    class Net(torch.nn.Module):
+        def __init__(self): self.head = torch.nn.Linear(4, 5)
+        def reset(self, n): self.head = torch.nn.Linear(4, n)
+        def forward(self): return self.head(torch.zeros(2, 4))
+    """
+    path = project.write("m.py", source)
+    assert project.shapes(path, "forward").get("return") is None
+    assert project.shapes(path, "forward", "--model", "Net")["return"] == "2 5"
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "LSTM(4, 6, 2, bidirectional=True, proj_size=3)",
+        "GRU(4, 6, bias=False)",
+        "TransformerEncoderLayer(4, 2, 8)",
+    ],
+)
+def test_layers_have_the_parameters_that_pytorch_gives_them(project, layer):
+    torch = pytest.importorskip("torch", reason="PyTorch is the oracle")
+    state = eval(layer, vars(torch.nn).copy()).state_dict()
+    save_file({f"a.{name}": value.numpy() for name, value in state.items()}, "w.safetensors")
+    source = f"from torch import nn\nclass Net(nn.Module):\n    def __init__(self): self.a = nn.{layer}\n"
+    report = project.report(project.write("m.py", source), "--model", "Net", "--checkpoint", "w.safetensors")
+    assert report["checkpoint"]["matched"] == sorted(f"a.{name}" for name in state)
+    assert (report["findings"], report["coverage"]["unknown_dimensions"]) == ([], 0)

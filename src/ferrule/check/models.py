@@ -164,7 +164,7 @@ def run_forward(analysis: Analysis, cls: s.Class, model: Value, request: Request
                 values[position] = m.constant(argument.default, forward.module)
         return calls.enter(m, forward, forward.body, values)
 
-    run = Run(_UNROLL, _STEPS)
+    run = Run(_UNROLL, _STEPS, as_built=True)
     analysis.follow(forward, run, body)
     # A layer that no followed call reached may still run, on other shapes than its siblings do.
     unseen = {layer.cls for layer in _objects(model) if layer is not model and layer.serial not in run.called}

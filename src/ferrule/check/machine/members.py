@@ -65,7 +65,8 @@ def field(m: Machine, base: Object, name: str) -> Value:
     cls, value = base.cls, base.fields.get(name, MISSING)
     lineage = m.program.lineage(cls)[0]
     changes = not base.building and any(name in ancestor.module.volatile for ancestor in lineage)
-    if value is not MISSING and (not changes or STATED in base.fields or holds_layer(value)):
+    swaps = changes and not m.run.as_built and any(name in ancestor.module.rebuilt for ancestor in lineage)
+    if value is not MISSING and (not changes or STATED in base.fields or (holds_layer(value) and not swaps)):
         return value
     if cls.module.language == "rust":
         label = f"{base.label}.{name}" if base.label and not changes else ""

@@ -45,6 +45,8 @@ class Run:
     #: The checkpoint's names. With `lenient`, a group of loads succeeds if most of them are there.
     stored: Mapping[str, tuple[int, ...]] | None = None
     lenient: bool = False
+    #: The model is the one that its constructor has just built, so no method has swapped a layer yet.
+    as_built: bool = False
     too_long: set[Function] = field(default_factory=set)
 
     reports: list[Report] = field(default_factory=list)

@@ -95,6 +95,7 @@ def _class(module: Module, tree: ast.ClassDef) -> Class:
 
 def _scan(module: Module, tree: ast.Module) -> None:
     """Find what the file changes after construction, and the shapes that `jit(f, shapes=...)` declares."""
+    module.rebuilt.update(*(_rebuilt(node) for node in tree.body if isinstance(node, ast.ClassDef)))
     pending: list[tuple[ast.AST, bool]] = [(tree, False)]
     while pending:
         node, constructing = pending.pop()
@@ -143,3 +144,17 @@ def _declare(function: Function, call: ast.Call) -> None:
                 axes = " ".join(map(str, axes))
             if isinstance(axes, str):
                 argument.type = Type(("ferrule", "Array"), axes=axes)
+
+
+def _rebuilt(cls: ast.ClassDef) -> set[str]:
+    """The fields that a constructor builds and another method builds again, as when it swaps a head."""
+    built: dict[bool, set[str]] = {True: set(), False: set()}
+    for method in cls.body:
+        for node in ast.walk(method) if isinstance(method, ast.FunctionDef) else ():
+            match node:
+                case ast.Assign(
+                    targets=[ast.Attribute(value=ast.Name(id="self"), attr=name)],
+                    value=ast.Call() | ast.IfExp(),
+                ):
+                    built[getattr(method, "name", "") in _CONSTRUCTORS].add(name)
+    return built[True] & built[False]

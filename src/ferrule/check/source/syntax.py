@@ -314,6 +314,8 @@ class Module:
     builders: dict[str, list[Function]] = field(default_factory=dict)
     #: Fields and globals that something changes after they are first set.
     volatile: set[str] = field(default_factory=set)
+    #: The volatile fields that may get another layer.
+    rebuilt: set[str] = field(default_factory=set)
     #: Parts that couldn't be read, by line.
     problems: list[tuple[int, str]] = field(default_factory=list)
     #: The array libraries that it imports.
