@@ -57,6 +57,10 @@ class Memory:
     least_rank: int = 1
 
 
+#: They give their operand. A weak value that doesn't fit its dtype wraps, as a typed one does.
+_PASSED_ON = (elementwise.copy, elementwise.detach, indexing.check_exponent, indexing.check_fits)
+
+
 class Type(NamedTuple):
     dtype: DType
     weak: bool
@@ -124,7 +128,7 @@ class Writer:
             return cast(args[0], node.dtype)
         if node.primitive is indexing.check_exponent:
             self.emit(ir.Require, op("less_equal", 0, args[0]), "an integer is raised to a negative power")
-        if node.primitive in (elementwise.copy, indexing.check_exponent):
+        if node.primitive in _PASSED_ON:
             return args[0]
         if node.primitive.name not in OPERATIONS or node.shape:
             raise Refusal("V016", "this function isn't one of scalars")
