@@ -201,5 +201,4 @@ def main(task):
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # transformers would take the `kernels.py` beside this file for its optional package
     main(sys.argv[1])

@@ -95,3 +95,8 @@ def test_a_short_sum_across_the_seam_of_a_concatenation(start):
     x = np.arange(1.0, 6.0)
     total = fr.jit(lambda x: fr.sum(fr.pad(x, 2)[start : start + 4]))
     assert total(x).item() == np.pad(x, 2)[start : start + 4].sum()
+
+
+def test_no_elements_are_not_folded_while_another_axis_is_symbolic():
+    count = fr.jit(lambda x: fr.sum(x[:, :0]) + 1, shapes={"x": "n 3"})
+    assert count(np.ones((4, 3))).item() == 1

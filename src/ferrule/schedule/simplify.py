@@ -18,7 +18,7 @@ from ferrule.graph.literal import Literal
 from ferrule.graph.node import sizes_in, substituted
 from ferrule.graph.opaque import NOTHING, Opaque, result
 from ferrule.graph.sources import scalar_of
-from ferrule.shapes import Dim, Guard, Shape, Symbol, solve, symbols_of
+from ferrule.shapes import Dim, Guard, Shape, Symbol, estimate, solve, symbols_of
 
 #: Larger results are cheaper to compute in a fused kernel than to keep.
 _MAX_FOLDED = 4096
@@ -197,10 +197,9 @@ def _fold(graph: _Rebuilder, node: Node) -> Node | None:
         arg.primitive is not sources.constant for arg in operands
     ):
         return None
-    sizes = [other.size for other in (node, *node.args)]
-    if sizes_in(tuple(node.attrs.values())) or not all(
-        isinstance(size, int) and size <= _MAX_FOLDED for size in sizes
-    ):
+    if sizes_in((node.shape, *(arg.shape for arg in node.args), *node.attrs.values())):
+        return None
+    if any(estimate(other.size) > _MAX_FOLDED for other in (node, *node.args)):
         return None
     data = [
         views.broadcast.run(c.attrs["value"].data, shape=arg.shape)
