@@ -129,7 +129,7 @@ class _Fuser:
             return True
         if not all(self.fits(node, use, scope) for use, scope in uses.items()):
             return False
-        if isinstance(node.primitive, views.View) and not node.primitive.can_fail:
+        if isinstance(node.primitive, views.View):
             return True
         needed = estimate(node.size)
         computed = sum(_evaluations(use.group, scope) for use, scope in uses.items())

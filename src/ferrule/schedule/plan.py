@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -75,11 +75,20 @@ class Choice:
         return self.otherwise.buffers
 
     def bind(self, buffers: Mapping[int, int], sizes: Mapping[Symbol, Dim]) -> Work:
-        open_ = tuple((a, b) for a, b in substituted(self.conditions, sizes) if not proves_at_most(a, b))
-        if any(proves_at_most(b + 1, a) for a, b in open_):
-            return self.otherwise.bind(buffers, sizes)
-        then = self.then.bind(buffers, sizes)
-        return Choice(open_, then, self.otherwise.bind(buffers, sizes)) if open_ else then
+        conditions = substituted(self.conditions, sizes)
+        return choose(
+            conditions, lambda: self.then.bind(buffers, sizes), lambda: self.otherwise.bind(buffers, sizes)
+        )
+
+
+def choose(
+    conditions: Iterable[tuple[Dim, Dim]], then: Callable[[], Work], otherwise: Callable[[], Work]
+) -> Work:
+    """A `Choice` on the conditions that the sizes leave open. A side that can't be taken is never made."""
+    undecided = tuple((a, b) for a, b in conditions if not proves_at_most(a, b))
+    if any(proves_at_most(b + 1, a) for a, b in undecided):
+        return otherwise()
+    return Choice(undecided, then(), otherwise()) if undecided else then()
 
 
 @dataclass(frozen=True)

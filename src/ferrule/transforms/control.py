@@ -21,7 +21,7 @@ from ferrule.errors import (
 )
 from ferrule.graph import ArrayType, Node, Rules, control, elementwise, shown, views
 from ferrule.shapes import maximum
-from ferrule.transforms.staging import Staged, share_captures, stage, take_apart, values_like
+from ferrule.transforms.staging import Staged, plainly_differ, share_captures, stage, take_apart, values_like
 
 
 def _condition(value: Any) -> Array:
@@ -51,9 +51,7 @@ def _converted(node: Node, shape: tuple[Any, ...], dtype: DType, rules: Rules, *
     why = f"{rules.instruction} must stay {ArrayType(shape, dtype)}, but is also {node.type}"
     if node.dtype is not dtype and not (weak and promote((dtype,), (node.dtype,)) is dtype):
         raise DTypeError(why, dtypes=(dtype, node.dtype), fix="convert one of them with fr.astype")
-    if len(shape) != len(node.shape) or any(
-        type(a) is type(b) is int and a != b for a, b in zip(shape, node.shape, strict=True)
-    ):
+    if plainly_differ(shape, node.shape):
         raise ShapeError(why, shapes=(shape, node.shape), fix="give both one shape")
     for a, b in zip(shape, node.shape, strict=True):
         rules.same(a, b, lambda: why, "give both one shape")

@@ -20,6 +20,7 @@ from ferrule.transforms.staging import (
     Replay,
     Staged,
     held_apart,
+    plainly_differ,
     stage,
     start_replay,
     take_apart,
@@ -45,9 +46,7 @@ def shaped_like(value: Any, shape: Shape, dtype: DType, what: str) -> Array:
         f"{what} has shape {shown(array._shape)}, but belongs to shape {shown(shape)}",
         "give it the same shape",
     )
-    if array.ndim != len(shape) or any(
-        type(a) is type(b) is int and a != b for a, b in zip(array._shape, shape, strict=True)
-    ):
+    if plainly_differ(array._shape, shape):
         raise ShapeError(why, shapes=(array._shape, shape), fix=fix)
     for a, b in zip(array._shape, shape, strict=True):
         require(Guard(a, "==", b, why, fix))

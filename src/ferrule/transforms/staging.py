@@ -17,7 +17,7 @@ from ferrule.graph.computed import define_size
 from ferrule.graph.construction import Evaluation, parameter
 from ferrule.graph.node import substituted
 from ferrule.graph.opaque import Opaque
-from ferrule.shapes import Dim, symbols_of
+from ferrule.shapes import Dim, Shape, symbols_of
 from ferrule.transforms.trees import flatten, is_dynamic
 
 
@@ -146,6 +146,11 @@ def share_captures(*staged: Staged) -> tuple[list[Graph], list[Array]]:
         )
         graphs.append(replace(one.graph, inputs=(*one.graph.inputs[:count], *shared)))
     return graphs, list(arrays.values())
+
+
+def plainly_differ(a: Shape, b: Shape) -> bool:
+    """Whether two shapes differ in rank or in a fixed size. Symbolic sizes are left to guards."""
+    return len(a) != len(b) or any(type(x) is type(y) is int and x != y for x, y in zip(a, b, strict=True))
 
 
 class Replay(Evaluation[Array]):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from ferrule.schedule.cpu.loops import lower_loops
 from ferrule.schedule.cpu.machine import Machine
 from ferrule.schedule.cpu.matmul import lower_matmul
-from ferrule.schedule.plan import Choice, Work
+from ferrule.schedule.plan import Work, choose
 from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
-from ferrule.shapes import product, proves_at_most
+from ferrule.shapes import product
 
 __all__ = ["Machine", "lower"]
 
@@ -33,7 +33,4 @@ def lower(nest: Nest, machine: Machine) -> Work:
     large = (
         [(_LARGE_SIDE, size) for size in matmul.sizes] if real else [(_COMPLEX_TERMS, product(matmul.sizes))]
     )
-    conditions = tuple((a, b) for a, b in (*large, *accepted) if not proves_at_most(a, b))
-    if any(proves_at_most(b + 1, a) for a, b in conditions):
-        return generated()
-    return Choice(conditions, gemm, generated()) if conditions else gemm
+    return choose((*large, *accepted), lambda: gemm, generated)

@@ -55,6 +55,8 @@ class _Kernel:
         self.stretch = _at_most(_PANEL_BYTES // (self.lanes * dtype.itemsize), depth, 16)
         self.panels = Panels(self.writer, self.writer.shared(dtype, self.lanes * self.stretch), self.stretch)
         self.tile = self.writer.shared(dtype, self.height * self.width)
+        #: Every panel is full, so no step along the columns needs a mask.
+        self.even = isinstance(columns, int) and columns % self.lanes == 0
         self.packed_left = None
         if stride(matmul.left.data.offset, matmul.depth) != 1 and estimate(columns) > self.lanes:
             count = _at_most(_TILE_ROWS, rows, self.lanes) + self.lanes
@@ -94,9 +96,9 @@ class _Kernel:
         return self.rows_at_once * maximum(ceildiv(rows, count * self.rows_at_once), 1)
 
     def pack(self, stretch: Span, columns: Span, panel: Value) -> None:
-        builder, total = self.builder, self.matmul.sizes[1]
+        builder, even = self.builder, self.even
         length = builder.constant(self.lanes)
-        if not (even := isinstance(total, int) and total % self.lanes == 0):
+        if not even:
             length = (columns.length - panel).min(self.lanes)
             with builder.when(length < self.lanes), builder.loop(0, stretch.length) as row:
                 builder.store(
@@ -191,8 +193,7 @@ class _Kernel:
 
     def epilogue(self, rows: Span, columns: Span) -> None:
         builder, writer, result = self.builder, self.writer, self.matmul.result
-        total = self.matmul.sizes[1]
-        even = isinstance(total, int) and total % self.lanes == 0
+        even = self.even
         values = (value for output in self.nest.outputs for value in output.values)
         terms = [term for term in dependencies(values, lambda term: term is result) if term is not result]
         with (
