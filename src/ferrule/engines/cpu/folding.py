@@ -17,8 +17,8 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.dtypes import float32, int64, uint64
-from ferrule.engines.cpu.predication import Predication, holds_barrier
 from ferrule.ir import nodes as ir
+from ferrule.ir.predication import Predication, holds_barrier
 from ferrule.ir.rewrite import cast, const, map_blocks, op, substitute_block, unused_prefix
 from ferrule.ir.verify import Verified
 from ferrule.ir.verify.uniformity import Level, Uniformity
