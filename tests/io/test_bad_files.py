@@ -117,8 +117,7 @@ def test_a_folder_without_one_checkpoint(tmp_path, names, kind, cause):
 @pytest.mark.parametrize(
     ("content", "token", "spelled"),
     [
-        (safetensors("BF16", size=12), "bf16", " bfloat16"),
-        (safetensors("F8_E4M3", size=6), "f8e4m3fn", "f8e4m3fn"),
+        (safetensors("F8_E4M3FNUZ", size=6), "f8e4m3fnuz", "f8e4m3fnuz"),
         (safetensors("F4", size=3), "float4_e2m1fn", "float4_e2m1fn"),
         (archive("w.npy", npy(np.array(list("abcdef")))), "<U1", "<U1"),
     ],

@@ -5,12 +5,11 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-import numpy as np
-
 from ferrule.array import conversion, core, indexing, namespace
 from ferrule.array.dispatch import node_of
 from ferrule.array.tracing import active
 from ferrule.dtypes import bool_, int64
+from ferrule.dtypes.promotion import is_same_kind
 from ferrule.errors import ArgumentError, DTypeError, ShapeError
 from ferrule.graph import shown
 from ferrule.shapes import Dim
@@ -35,7 +34,7 @@ def update(name: str, target: core.Array, other: Any) -> core.Array:
     result = operate(name, (target, other))
     if conversion.is_weak(target):
         return result
-    if not np.can_cast(result.dtype.numpy, target.dtype.numpy, "same_kind"):
+    if not is_same_kind(result.dtype, target.dtype):
         raise DTypeError(
             f"the result is {result.dtype}, which can't be stored in place in {target.dtype}",
             dtypes=(target.dtype, result.dtype),

@@ -16,7 +16,7 @@ from ferrule.io import read_header
 PATH_HELP = "a source file, a package or a crate"
 
 _INPUT = re.compile(r"(\w+)=(?:(\w*)\[(.*)\]|(.*))")
-_DTYPES = {dtype.token for dtype in ALL} | {"bf16"}
+_DTYPES = {dtype.label for dtype in ALL} | {"bf16"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

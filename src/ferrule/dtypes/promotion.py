@@ -6,18 +6,60 @@ import functools
 
 import numpy as np
 
-from ferrule.dtypes.vocabulary import DType, as_dtype, bool_, complex128, float32, float64, int64, uint64
+from ferrule.dtypes.vocabulary import (
+    DType,
+    as_dtype,
+    bool_,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int64,
+    uint8,
+    uint64,
+)
 
 #: The dtype of each Python number when it meets no array.
 DEFAULTS: dict[type, DType] = {bool: bool_, int: int64, float: float64, complex: complex128}
 
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _WEAK_EXAMPLES = {"b": False, "i": 0, "f": 0.0, "c": 0j}
 
 
 @functools.lru_cache(maxsize=1024)
 def promote(strong: tuple[DType, ...], weak: tuple[DType, ...] = ()) -> DType:
-    """The common dtype. Weak operands are Python numbers: they choose the kind but never the width."""
+    """The common dtype. Weak operands are Python numbers: they choose the kind but never the width.
+
+    A dtype that NumPy lacks stays if it holds all the others, and else counts as the least of NumPy's that holds it.
+    """
+    if any(dtype.is_encoded for dtype in strong):
+        for dtype in strong:
+            absorbs = all(_RANKS[other.kind] <= _RANKS[dtype.kind] for other in (*strong, *weak))
+            if absorbs and all(holds(dtype, other) for other in strong):
+                return dtype
+        signed = any(dtype.kind == "i" for dtype in strong)
+        ladder = (*[uint8] * (not signed), int8, float16, float32)
+        strong = tuple(next(to for to in ladder if holds(to, d)) if d.is_encoded else d for d in strong)
     return as_dtype(np.result_type(*(d.numpy for d in strong), *(_WEAK_EXAMPLES[d.kind] for d in weak)))
+
+
+def holds(target: DType, source: DType) -> bool:
+    """Whether every value of `source` is exactly a value of `target`."""
+    if source.kind == "c" and target.kind != "c":
+        return False
+    outer, inner = real_part(target).format, real_part(source).format
+    if inner is not None:
+        return outer is not None and outer.includes(inner)
+    low, high = integer_range(source)
+    if outer is None:
+        return integer_range(target)[0] <= low and high <= integer_range(target)[1]
+    return not outer.is_scale and max(-low, high) <= min(outer.largest, 2 / outer.epsilon)
+
+
+def is_same_kind(source: DType, target: DType) -> bool:
+    """NumPy's rule for an update in place: a result may be narrowed, but not fall to an earlier kind."""
+    return "buifc".index(source.kind) <= "buifc".index(target.kind)
 
 
 def inexact(dtype: DType) -> DType:

@@ -94,7 +94,9 @@ class _Run:
                         break
 
     def launch(self, step: Launch) -> None:
-        buffers = [self.arrays[b].view(real_part(self.plan.buffers[b].dtype).numpy) for b in step.buffers]
+        buffers = [
+            self.arrays[b].view(real_part(self.plan.buffers[b].dtype).storage.numpy) for b in step.buffers
+        ]
         scalars = [evaluate(scalar, self.sizes) for scalar in step.scalars]
         trap = interpret(step.kernel, buffers, scalars, evaluate(step.groups, self.sizes))
         if trap is not None:

@@ -28,6 +28,20 @@ class DTypeError(ValidationError, TypeError):
     dtypes: tuple[Any, ...] = ()
 
 
+class UnknownTokenError(DTypeError, ValueError):
+    token: str
+
+
+class ReservedTokenError(DTypeError, ValueError):
+    """A token that the vocabulary lists, but gives no meaning."""
+
+    token: str
+
+
+class LossyCastError(DTypeError):
+    """`convert` was asked for a dtype that lacks some of the source's values."""
+
+
 class AxisError(ValidationError, np.exceptions.AxisError):
     axis: int
     ndim: int
@@ -161,6 +175,15 @@ class ExchangeError(ValidationError, BufferError):
 
 class UnsupportedError(Error, NotImplementedError):
     kind = ErrorKind.UNSUPPORTED
+
+
+class StorageError(UnsupportedError, TypeError):
+    """A dtype that the `device` doesn't hold, or if that is None, that no device does."""
+
+    dtypes: tuple[Any, ...] = ()
+    device: str | None
+    #: What `ferrule.dtypes.storage_status` gives.
+    status: Any
 
 
 class NoRuleError(UnsupportedError):

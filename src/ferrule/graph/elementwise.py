@@ -144,9 +144,9 @@ class Cast(Primitive):
         return ArrayType(x.shape, dtype)
 
     def reference(self, x: Data, *, dtype: DType) -> Data:
+        given, x = x, widened(x)  # which can hold the bounds, and has a cast to every dtype
         if x.dtype.kind != "f" or dtype.kind not in "iu":
-            return x.astype(dtype.numpy)
-        x = widened(x)  # which can hold the bounds
+            return x.astype(dtype.numpy, copy=x is given)
         low, high = integer_range(dtype)
         too_high = x >= float(high + 1)
         inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low))).astype(dtype.numpy)

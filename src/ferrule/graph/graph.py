@@ -80,7 +80,7 @@ class Graph:
             attrs = {k: v for k, v in node.attrs.items() if v is not None and (k, v) not in repeated}
             operands = [names[arg] for arg in node.args] + [f"{k}={show(v)}" for k, v in attrs.items()]
             types = node.results or [node.type]
-            kind = ", ".join(f"{dtype.token}[{', '.join(map(show, shape))}]" for shape, dtype in types)
+            kind = ", ".join(f"{dtype.label}[{', '.join(map(show, shape))}]" for shape, dtype in types)
             yield f"{name}: {kind} = {node.primitive.name}({', '.join(operands)})"
         if self.effects:
             yield "check " + ", ".join(names[node] for node in self.effects)

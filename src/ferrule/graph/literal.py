@@ -30,7 +30,7 @@ class Literal:
             if data.ndim
             else data.tobytes().hex()
         )
-        return f"{data.dtype.str}{data.shape}{content}"
+        return f"{data.dtype.type.__name__}{data.shape}{content}"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Literal) and self.key == other.key

@@ -50,7 +50,7 @@ class ArrayType(NamedTuple):
     dtype: DType
 
     def __str__(self) -> str:
-        return f"{self.dtype.token}[{', '.join(map(str, self.shape))}]"
+        return f"{self.dtype.label}[{', '.join(map(str, self.shape))}]"
 
 
 def _operator(name: str, order: int = 1) -> Callable[[Node, Any], Node]:

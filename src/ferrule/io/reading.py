@@ -61,8 +61,8 @@ def read_header(path: str | os.PathLike[str]) -> dict[str, tuple[str, tuple[int,
 
 
 def _held_dtype(path: Path, name: str, token: str) -> dtypes.DType:
-    for dtype in dtypes.ALL:
-        if token in (dtype.token, dtype.name):
+    for dtype in dtypes.ALL + dtypes.EXTENDED:
+        if token in (dtype.token, dtype.name) and not dtype.is_packed:
             return dtype
     spelled = _FLOAT_TOKEN.sub(r"\1float\2", token)
     raise UnsupportedFileDTypeError(

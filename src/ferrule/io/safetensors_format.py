@@ -75,7 +75,7 @@ def write(path: Path, arrays: Mapping[str, Data]) -> None:
         raise ArgumentError("safetensors reserves the name '__metadata__'", fix="rename the array")
     tokens = {token for token, _ in _DTYPES.values()}
     for name, data in arrays.items():
-        if (dtype := as_dtype(data.dtype)).token not in tokens:
+        if (dtype := as_dtype(data.dtype)).label not in tokens:
             raise DTypeError(
                 f"{name!r} is {dtype}, which safetensors can't hold", dtypes=(dtype,), fix="save to .npz"
             )

@@ -29,7 +29,7 @@ _MAX_LINES = 3 * limits.MAX_STATEMENTS
 _NUMBER = r"-?[0-9]{1,40}(?:\.[0-9]{0,40})?(?:e[-+]?[0-9]{1,4})?|-inf\b"
 _TOKEN = re.compile(rf'{_NUMBER}|{WORD}|"(?:[^"\\]|\\.)*+"?|#.*|//|<<|>>|[<=!]=|\S')
 _OPERATORS = {symbol: name for name, symbol in INFIX.items()}
-_DTYPES = {dtype.token: dtype for dtype in dtypes.ALL}
+_DTYPES = {dtype.label: dtype for dtype in dtypes.ALL + dtypes.EXTENDED}
 _ACCESSES = typing.get_args(typing.get_type_hints(ir.Buffer)["access"])
 
 

@@ -94,7 +94,7 @@ def implied_dtype(expr: ir.Expr, variables: Mapping[str, DType], buffers: Mappin
 def format_kernel(kernel: ir.Kernel, *, sites: bool = False) -> str:
     """With `sites`, a line `at "file" line` comes wherever the source line changes."""
     printer = _Printer(kernel, sites)
-    scalars = ", ".join(f"{_name(s.name)}: {s.dtype.token}" for s in kernel.scalars)
+    scalars = ", ".join(f"{_name(s.name)}: {s.dtype.label}" for s in kernel.scalars)
     lines = [f"kernel {_name(kernel.name)}({scalars}) workgroup {', '.join(map(str, kernel.workgroup))}:"]
     lines += ["  " + printer.buffer(buffer) for buffer in kernel.buffers]
     return "\n".join([*lines, *printer.block(kernel.body, "  ")])
@@ -113,7 +113,7 @@ class _Printer:
 
     def buffer(self, buffer: ir.Buffer) -> str:
         sizes = self.list(ir.components(buffer.count)) if buffer.count else ""
-        words = [f"buffer {_name(buffer.name)}: {buffer.access} {buffer.dtype.token}[{sizes}]"]
+        words = [f"buffer {_name(buffer.name)}: {buffer.access} {buffer.dtype.label}[{sizes}]"]
         words += [f"rank {buffer.rank}"] * (buffer.rank != 1)
         words += [f"binding {buffer.binding}"] * (buffer.binding is not None)
         words += [f"usage {_name(buffer.usage)}"] if buffer.usage is not None else []
@@ -135,7 +135,7 @@ class _Printer:
 
     def declare(self, var: ir.Var, implied: DType) -> str:
         self.variables[var.name] = var.dtype
-        return _name(var.name) + f":{var.dtype.token}" * (var.dtype is not implied)
+        return _name(var.name) + f":{var.dtype.label}" * (var.dtype is not implied)
 
     def statement(self, statement: ir.Statement) -> str:
         """The statement's own line, without its blocks."""
@@ -198,4 +198,4 @@ class _Printer:
                 text = self.element(buffer, index)
             case _:
                 text = self.call(expr)
-        return text + f":{expr.dtype.token}" * typed
+        return text + f":{expr.dtype.label}" * typed

@@ -23,8 +23,8 @@ from ferrule.dtypes import ALL
 from ferrule.dtypes.promotion import promote
 from ferrule.shapes import Shape, floordiv
 
-DTYPES = {dtype.name: dtype.token for dtype in ALL} | {"float16": "f16", "bool_": "bool"}
-_BY_TOKEN = {dtype.token: dtype for dtype in ALL}
+DTYPES = {dtype.name: dtype.label for dtype in ALL} | {"float16": "f16", "bool_": "bool"}
+_BY_TOKEN = {dtype.label: dtype for dtype in ALL}
 
 
 def array(cx: Context, value: Value) -> Tensor:
@@ -84,7 +84,7 @@ def _placeholder(
 
 def _promoted(result: Tensor, *values: Value) -> Tensor:
     dtypes = [_BY_TOKEN.get(getattr(known_tensor(value), "dtype", "")) for value in values]
-    return result.but(dtype=promote(tuple(filter(None, dtypes))).token) if all(dtypes) else result
+    return result.but(dtype=promote(tuple(filter(None, dtypes))).label) if all(dtypes) else result
 
 
 def _operands(cx: Context, *values: Value) -> list[Value]:

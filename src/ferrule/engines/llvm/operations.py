@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ferrule.dtypes import DType, bool_, float32, float64
+from ferrule.dtypes import DType, bool_
 from ferrule.dtypes.promotion import integer_range
 from ferrule.engines.llvm.text import Function, Value, lanes_of, like
 
@@ -148,12 +148,6 @@ def native(name: str, operand: DType, result: DType) -> Callable[..., Value] | N
 
 
 def _cast(value: Value, source: DType, target: DType) -> Value:
-    if source.is_narrow:
-        value, source = value.convert("fpext", type_of(source.arithmetic)), source.arithmetic
-    if target.is_narrow and source is not float32:
-        # Every integer that is finite as a half is exact as a float.
-        value = _round_to_odd(value) if source is float64 else _cast(value, source, float32)
-        source = float32
     if target is bool_:
         return _BY_KIND["not_equal", source.kind](value, literal(value.fn, 0, source, lanes_of(value.type)))
     if source.kind == "f":
@@ -165,15 +159,6 @@ def _cast(value: Value, source: DType, target: DType) -> Value:
     else:
         instruction = "trunc" if target.bits < source.bits else "sext" if source.kind == "i" else "zext"
     return value.convert(instruction, type_of(target))
-
-
-def _round_to_odd(double: Value) -> Value:
-    """Truncate to a float, with its last bit set if that lost anything. A narrower rounding then can't err."""
-    nearest = double.convert("fptrunc", "float")
-    back, size = nearest.convert("fpext", "double"), _intrinsic("fabs")
-    bits = nearest.convert("bitcast", "i32")
-    truncated = _compare("fcmp ogt")(size(back), size(double)).select(bits - 1, bits)
-    return _compare("fcmp one")(back, double).select(truncated | 1, truncated).convert("bitcast", "float")
 
 
 def _saturate(value: Value, source: DType, target: DType) -> Value:

@@ -34,4 +34,4 @@ def library_function(name: str, dtype: DType) -> Function | None:
         return None
     builder = Builder()
     parameters = [builder.scalar(dtype, "x") for _ in range(OPERATIONS[name].arity)]
-    return builder.function(f"{name}_{dtype.token}", definition(*parameters))
+    return builder.function(f"{name}_{dtype.label}", definition(*parameters))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ferrule.errors import InternalError, Phase
 from ferrule.ir import nodes as ir
+from ferrule.ir.narrow import without_narrow
 from ferrule.ir.rewrite import headroom
 from ferrule.ir.verify.declarations import check_declarations
 from ferrule.ir.verify.limits import check_limits
@@ -54,6 +55,8 @@ class Verified:
 
     A kernel is `derived` if a pass has made it from one that was accepted. It may then have grown past the
     limits, and have barriers whose uniformity took a solver to show, or is left to the engine to check.
+
+    Its `kernel` is what `ferrule.ir.narrow` makes of the one given, so no engine meets an encoded dtype.
     """
 
     __slots__ = ("derived", "divergent", "kernel", "varying")
@@ -74,6 +77,9 @@ class Verified:
                 fix=errors[0].fix,
                 faults=tuple(errors),
             )
+        if findings.has_narrow or any(buffer.dtype.is_encoded for buffer in kernel.buffers):
+            kernel = without_narrow(kernel)
+            uniformity = Uniformity.of(kernel)
         self.kernel = kernel
         self.derived = derived
         #: The variables that can differ within a workgroup, and the ids of the exits and barriers that only

@@ -157,6 +157,8 @@ class Findings:
         self.report = Report()
         #: By the id of a statement that a pass has made, the kernel's own statement that it comes from.
         self.origins: dict[int, ir.Statement] = {}
+        #: Some expression has a narrow dtype.
+        self.has_narrow = False
         self._numbers: dict[int, int] = {}
 
     def fault(self, code: str, message: str, where: ir.Statement | None = None, **fields: Any) -> Fault:

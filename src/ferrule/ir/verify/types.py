@@ -97,6 +97,8 @@ class TypeChecker:
     def expression(self, expr: ir.Expr) -> None:
         if expr.dtype.kind == "c":
             return self.add("V012" if type(expr) is ir.Op else "V210", "a kernel has no complex numbers")
+        if expr.dtype.is_narrow:
+            self.findings.has_narrow = True
         match expr:
             case ir.Var():
                 pass
