@@ -211,6 +211,7 @@ NOT_DIFFERENTIABLE = {
     "it stops derivatives on purpose": "detach",
     "a hand-written kernel gets its rule from custom_jvp or custom_vjp": "kernel",
     "it is gone before a graph can be differentiated again": "adjoint_of",
+    "it only stands in graphs that are past all transforms": "call",
     "only the scheduler and kernels use it": (
         "fence partial fma popcount leading_zeros rotate_left rotate_right multiply_high"
     ),

@@ -39,6 +39,7 @@ from ferrule.einsum import einsum, einsum_path
 from ferrule.engines.devices import devices, synchronize
 from ferrule.errors import Error, ErrorKind, Phase
 from ferrule.io import load, save
+from ferrule.saved import load_program
 from ferrule.transforms.caches import cache_stats, clear_caches
 from ferrule.transforms.control import cond, fori_loop, scan, while_loop
 from ferrule.transforms.custom import checkpoint, custom_jvp, custom_vjp
@@ -109,6 +110,7 @@ __all__ = [
     "lazy",
     "linalg",
     "load",
+    "load_program",
     "nan",
     "newaxis",
     "nn",

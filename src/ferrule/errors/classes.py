@@ -256,6 +256,12 @@ class OutOfMemoryError(RuntimeStateError, MemoryError):
     pass
 
 
+class SavedProgramError(RuntimeStateError, ValueError):
+    """A file that is no saved program, is damaged, or needs a newer Ferrule."""
+
+    path: str
+
+
 class FileError(ValidationError, ValueError, OSError):
     """A file that can't be read as what it claims to be."""
 

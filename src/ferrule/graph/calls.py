@@ -159,6 +159,8 @@ class AdjointOf(Opaque):
         return [*[None] * known, *work.inline(node.attrs["body"], [*node.args[:known], *cotangents])]
 
 
+#: With no rules, so it only stands in a graph that is past all transforms.
+call = Call("call")
 checkpoint = Checkpoint("checkpoint")
 custom_jvp = CustomJvp("custom_jvp")
 custom_vjp = CustomVjp("custom_vjp")

@@ -36,7 +36,7 @@ def save(path: str | os.PathLike[str], arrays: Mapping[str, Any] | Array | Data)
             f"{path} doesn't name a format", fix=f"end the name in one of {', '.join(_WRITERS)}"
         )
     named = _by_name({path.stem: arrays} if isinstance(arrays, Array | np.ndarray) else arrays)
-    with system_errors_reported(path, "write"), _replacing(path) as draft:
+    with system_errors_reported(path, "write"), replacing(path) as draft:
         write(draft, named)
 
 
@@ -51,7 +51,7 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Data]:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """A file to fill, which then takes the place and the permissions of `path`, or of what it links to."""
     path = Path(os.path.realpath(path))
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ferrule-") as folder:

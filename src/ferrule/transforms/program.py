@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,9 @@ from ferrule.transforms.explain import explain
 
 class Program:
     """Native code for one graph, at every size that its guards allow. Call it to run it."""
+
+    #: Set by `ferrule.saved`, which stands above all that a program may hold.
+    _writer: Callable[[Program, str | os.PathLike[str]], None]
 
     def __init__(self, graph: Graph, captured: Sequence[Array] = ()) -> None:
         """`captured` are the values of the graph's last inputs."""
@@ -56,6 +60,11 @@ class Program:
     def explain(self) -> str:
         """The graph, its guards with the lines that made them, and the kernels."""
         return explain(self._graph, self._engine.plan(self._graph))
+
+    @public
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program and the arrays that it has captured, atomically, for `fr.load_program`."""
+        Program._writer(self, path)
 
     @functools.cached_property
     def _unbound_entry(self) -> Callable[..., Any]:

@@ -1,0 +1,109 @@
+"""A program to a file, and back."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferrule.array.core import Array
+from ferrule.errors import (
+    ExtensionError,
+    MissingExtensionError,
+    Phase,
+    SavedProgramError,
+)
+from ferrule.errors.sites import public_in
+from ferrule.io.faults import as_path, system_errors_reported
+from ferrule.io.writing import replacing
+from ferrule.saved import container, signatures
+from ferrule.saved.graphs import GraphReader, GraphWriter, UnknownPrimitive
+from ferrule.saved.signatures import Signature
+from ferrule.saved.soundness import check_inputs, need
+from ferrule.saved.values import unsavable
+from ferrule.transforms.explicit import ExplicitProgram
+from ferrule.transforms.function_program import FunctionProgram
+from ferrule.transforms.program import Program
+from ferrule.transforms.trace import Recording
+from ferrule.transforms.trees import flatten
+
+
+class LoadedFunction(FunctionProgram):
+    def __init__(self, recording: Recording, signature: Signature) -> None:
+        super().__init__(recording, signature, None)  # type: ignore[arg-type]
+        self._signature = signature
+
+    @public_in(Phase.EXECUTION, "run")
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the program, on the arguments that its function took."""
+        direct = self._direct_entry if self._signature.is_flat and not kwargs else None
+        result = direct and direct(*args)
+        return super().__call__(*args, **kwargs) if result is None else result
+
+
+def save(program: Program, target: object) -> None:
+    path, writer = as_path(target), GraphWriter()
+    document: dict[str, Any] = {"graph": writer.graph(program._source)}
+    if isinstance(program, FunctionProgram):
+        document["function"] = _function(program, writer)
+    elif isinstance(program, ExplicitProgram):
+        document["several"] = program._several
+    else:
+        raise unsavable(f"a {type(program).__name__}", "use what f.compile or fr.compile gives")
+    with system_errors_reported(path, "write"), replacing(path) as draft:
+        container.write(draft, document, writer.arrays)
+
+
+def _function(program: FunctionProgram, writer: GraphWriter) -> dict[str, Any]:
+    recording = program._recording
+    return {
+        "signature": program._signature.document
+        if isinstance(program, LoadedFunction)
+        else signatures.describe(program._declarations, program._key),
+        "result": signatures.write_result(recording.structure.unflatten(recording.leaves), writer),
+        "captured": [writer.array(np.asarray(x.to_device("cpu"))) for x in recording.captured],
+        "changed": recording.changed,
+    }
+
+
+def load(source: object) -> Program:
+    path = as_path(source)
+    with _verifying(path):
+        with system_errors_reported(path, "read"):
+            document, arrays = container.read(path)
+        make = _reading(document, GraphReader(arrays))
+    return make()
+
+
+def _reading(document: dict[str, Any], reader: GraphReader) -> Callable[[], Program]:
+    """Gives the way to compile the program, since a failure of that is no fault of the file."""
+    check_inputs(graph := reader.graph(document["graph"]))
+    if (function := document.get("function")) is None:
+        need(document["several"] or len(graph.outputs) == 1, "the output is missing")
+        return functools.partial(ExplicitProgram, graph, graph.inputs, document["several"])
+    captured, changed = [Array(reader.arrays[i]) for i in function["captured"]], list(function["changed"])
+    count = len(graph.inputs) - len(captured)
+    need(count >= 0 and {*changed} <= {*range(len(graph.inputs))}, "an input is missing")
+    need(all(type(i) is int for i in changed) and len(changed) <= len(graph.outputs), "an output is missing")
+    result = signatures.read_result(function["result"], reader, len(graph.outputs))
+    signature = Signature(function["signature"], [node.attrs["name"] for node in graph.inputs[:count]])
+    return functools.partial(LoadedFunction, Recording(graph, captured, *flatten(result), changed), signature)
+
+
+@contextlib.contextmanager
+def _verifying(path: Path) -> Iterator[None]:
+    """Whatever the contents make a shape rule or a decoder raise, the fault is the file's."""
+    try:
+        yield
+    except (SavedProgramError, MissingExtensionError, ExtensionError, MemoryError, OSError, Warning):
+        raise
+    except UnknownPrimitive as unknown:
+        why = f"uses the operation {unknown.args[0]!r:.60}, which this Ferrule lacks"
+        raise container.unusable(path, why, "upgrade Ferrule") from None
+    except Exception as cause:
+        why = getattr(cause, "message", str(cause) if type(cause) is ValueError else repr(cause))
+        raise container.unusable(path, f"holds no valid program: {why!s:.200}") from cause
