@@ -20,7 +20,7 @@ from ferrule.transforms.declarations import Declarations
 from ferrule.transforms.trace import Output
 from ferrule.transforms.trees import flatten, is_dynamic, path_text, static_key
 
-_KINDS = type(inspect.Parameter.KEYWORD_ONLY).__members__
+_KINDS = {name: getattr(inspect.Parameter, name) for name in dir(inspect.Parameter) if name.isupper()}
 
 
 def _text(key: Any) -> str | None:
