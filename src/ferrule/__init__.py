@@ -39,6 +39,7 @@ from ferrule.einsum import einsum, einsum_path
 from ferrule.engines.devices import devices, synchronize
 from ferrule.errors import Error, ErrorKind, Phase
 from ferrule.io import load, save
+from ferrule.quantization import QuantizedArray, dequantize, quantize
 from ferrule.saved import load_program
 from ferrule.transforms.caches import cache_stats, clear_caches
 from ferrule.transforms.control import cond, fori_loop, scan, while_loop
@@ -62,6 +63,7 @@ __all__ = [
     "Jitted",
     "Phase",
     "Program",
+    "QuantizedArray",
     "Tape",
     "__version__",
     "bfloat16",
@@ -75,6 +77,7 @@ __all__ = [
     "cond",
     "custom_jvp",
     "custom_vjp",
+    "dequantize",
     "detach",
     "devices",
     "dtypes",
@@ -117,6 +120,7 @@ __all__ = [
     "optim",
     "pi",
     "placeholder",
+    "quantize",
     "random",
     "save",
     "scan",

@@ -11,6 +11,7 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.elementwise import imag, isnan, real, sqrt, square, where
 from ferrule.array.elementwise import maximum as greater_of
+from ferrule.array.encoded import Encoded
 from ferrule.array.manipulation import require_rank, reshape
 from ferrule.dtypes import DType, as_dtype, bool_, float64
 from ferrule.dtypes.promotion import accumulator, real_part
@@ -153,6 +154,8 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Arr
 @operation
 def matmul(x1: Any, x2: Any, /) -> Array:
     """The matrix product over the last two axes; the others broadcast. A vector counts as a row or a column."""
+    if isinstance(x1, Encoded) or isinstance(x2, Encoded):
+        return x1 @ x2  # type: ignore[no-any-return]
     (a, b), dtype = operands(as_array(x1), as_array(x2))
     require_rank(a, 1)
     require_rank(b, 1)

@@ -160,6 +160,19 @@ class Cast(Primitive):
         return self(x, dtype=dtype)
 
 
+class Bitcast(Primitive):
+    """The same bits, as a real dtype of the same width."""
+
+    def infer(self, rules: Rules, x: Typed, *, dtype: DType) -> ArrayType:
+        return ArrayType(x.shape, dtype)
+
+    def reference(self, x: Data, *, dtype: DType) -> Data:
+        return x.view(dtype.numpy)
+
+    def batch(self, size: Dim, x: Node, *, dtype: DType) -> Node:
+        return self(x, dtype=dtype)
+
+
 def total(tangents: Sequence[Tangent]) -> Tangent:
     present = [tangent for tangent in tangents if tangent]
     return functools.reduce(operator.add, present) if present else None
@@ -355,6 +368,7 @@ where = Where(
     adjoints=[None, lambda g, c, a, b: choose(c, g, 0), lambda g, c, a, b: choose(c, 0, g)],
 )
 cast = Cast("cast")
+bitcast = Bitcast("bitcast")
 
 detach = Elementwise("detach", lambda x: x, 1, "biufc", cost=0, slopes=[None])
 scale: Elementwise = Scale(

@@ -10,6 +10,7 @@ from ferrule.array import namespace as xp
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
+from ferrule.array.encoded import Encoded
 from ferrule.array.manipulation import require_rank
 from ferrule.array.size import as_dim
 from ferrule.dtypes import bool_, float64, int64
@@ -23,9 +24,8 @@ from ferrule.special.reals import as_reals, on_reals
 @operation
 def linear(x: Any, weight: Any, bias: Any = None) -> Array:
     """`x @ weight.T + bias`, for a weight of shape `(outputs, inputs)`."""
-    weight = as_array(weight)
-    product = xp.matmul(x, xp.matrix_transpose(weight))
-    return product if bias is None else product + shaped(bias, weight._shape[-2:-1], "the bias")
+    product = xp.matmul(x, weight.mT if isinstance(weight, Encoded) else xp.matrix_transpose(weight))
+    return product if bias is None else product + shaped(bias, product._shape[-1:], "the bias")
 
 
 def checked_labels(labels: Any, count: Any) -> Array:
@@ -35,6 +35,8 @@ def checked_labels(labels: Any, count: Any) -> Array:
 @operation
 def embedding(indices: Any, weight: Any) -> Array:
     """The rows of `weight` at `indices`, which count from 0 and are never negative."""
+    if isinstance(weight, Encoded):
+        return weight[checked_labels(indices, weight.shape[0])]._decode()
     weight = as_array(weight)
     require_rank(weight, 1)
     return weight[checked_labels(indices, weight.shape[0])]

@@ -186,6 +186,7 @@ _OTHERS: dict[str, Callable[..., Parts]] = {
     sources.iota.name: lambda node, index: (index_term(index[0]),),
     sources.size_value.name: lambda node, index: (index_term(node.attrs["size"]),),
     elementwise.cast.name: _cast,
+    elementwise.bitcast.name: lambda node, index, x: (x[0].bitcast(node.dtype),),
     indexing.check_index.name: _check_index,
     indexing.check_count.name: lambda node, index, x: _unless_trapped(x[0] < 0, x[0], 0, x[0]),
     indexing.check_fits.name: _check_fits,

@@ -146,7 +146,7 @@ class Declarations:
     def _declared(self, path: Sequence[Any]) -> Shape | None:
         """A value in `shapes=` mirrors its argument's nesting, and a string covers all that is below it."""
         spec: Any = self.shapes
-        for step in path:
+        for step in (step for step in path if not hasattr(step, "declared")):
             if isinstance(spec, Mapping):
                 spec = spec.get(step)
             elif isinstance(spec, tuple | list) and isinstance(step, int) and step < len(spec):
@@ -156,7 +156,11 @@ class Declarations:
                     f"shapes= has nothing in the place of {path_text(path[0], path[1:])}",
                     fix="nest the shapes as the argument is nested, with None for an array that is fixed",
                 )
-        return None if spec is None else parse_shape(spec, self.bounds)
+        if spec is None:
+            return None
+        shape = parse_shape(spec, self.bounds)
+        # A container that stands for an array, as a quantized one does, knows the shape of what it holds.
+        return path[-1].declared(shape) if hasattr(path[-1], "declared") else shape
 
 
 def _check_nesting(spec: Any, argument: Any, where: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ferrule.errors import ArgumentError
 from ferrule.graph.literal import Literal
 
 _NAMESPACE = "ferrule"
+_CONTAINERS: list[tuple[Any, Any, Any]] = []
 
 
 @functools.cache
@@ -24,7 +25,14 @@ def _optree() -> tuple[Any, Any]:
     # is for our namespace alone, and lasts as long as its context is kept.
     ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
     ordered.__enter__()
+    for container in _CONTAINERS:
+        optree.register_pytree_node(*container, namespace=_NAMESPACE)
     return optree, ordered
+
+
+def register(kind: type, take_apart: Callable[[Any], Any], rebuild: Callable[[Any, Any], Any]) -> None:
+    """Make a class of Ferrule's a container, in optree's terms. It must be done as the package is imported."""
+    _CONTAINERS.append((kind, take_apart, rebuild))
 
 
 def flatten(tree: Any) -> tuple[list[Any], Any]:

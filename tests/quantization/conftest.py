@@ -1,0 +1,3 @@
+import pytest
+
+pytest.importorskip("gguf", reason="the oracle for block formats is in the models extra")
