@@ -22,7 +22,7 @@ def decode(code: S, dtype: DType) -> S:
     if (form := dtype.format) is None:
         spare = 32 - dtype.bits
         return code.cast(int32) << spare >> spare if dtype.kind == "i" else code.cast(int32)
-    return (_decode_scale if form.is_scale else _decode_float)(code.cast(uint32), form).bitcast(float32)
+    return (_decode_scale if form.is_scale else decode_float)(code.cast(uint32), form).bitcast(float32)
 
 
 def encode(x: S, dtype: DType) -> S:
@@ -30,7 +30,7 @@ def encode(x: S, dtype: DType) -> S:
     if (form := dtype.format) is None:
         return (_whole(x, dtype).cast(uint32) & (1 << dtype.bits) - 1).cast(dtype.storage)
     bits = rounded_to_odd(x).bitcast(uint32)
-    return (_encode_scale if form.is_scale else _encode_float)(bits, form).cast(dtype.storage)
+    return (_encode_scale if form.is_scale else encode_float)(bits, form).cast(dtype.storage)
 
 
 def next_code(code: S, towards: S, dtype: DType) -> S:
@@ -64,7 +64,7 @@ def _float_bits(power_of_two: float) -> int:
     return round(math.log2(power_of_two)) + _BIAS << _FRACTION
 
 
-def _decode_float(code: S, form: FloatFormat) -> S:
+def decode_float(code: S, form: FloatFormat) -> S:
     shift = _FRACTION - form.fraction_bits
     if form.bias == _BIAS:
         return code << shift
@@ -78,7 +78,7 @@ def _decode_float(code: S, form: FloatFormat) -> S:
     return bits | code >> form.size_bits << 31
 
 
-def _encode_float(bits: S, form: FloatFormat) -> S:
+def encode_float(bits: S, form: FloatFormat) -> S:
     shift, size = _FRACTION - form.fraction_bits, bits & _SIGN - 1
     # Add just under half a step, and the rest of it if the result would be odd: ties go to even.
     code = size + ((1 << shift - 1) - 1) + (size >> shift & 1)
