@@ -19,7 +19,8 @@ from ferrule.graph import elementwise
 def isclose(a: Any, b: Any, /, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     converted, dtype = operands(a, b)
-    a, b = (as_array(x, dtype if dtype.kind in "fc" else float64) for x in converted)
+    dtype = dtype if dtype.kind in "fc" else float64
+    a, b = (as_array(as_array(x, dtype), dtype.arithmetic) for x in converted)
     close: Array = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

@@ -13,6 +13,7 @@ from ferrule.array.elementwise import conj, multiply
 from ferrule.array.manipulation import moveaxis, permute_dims, ravel, reshape
 from ferrule.array.reductions import matmul, sum
 from ferrule.array.size import as_int
+from ferrule.dtypes.promotion import contracted
 from ferrule.errors import ArgumentError
 from ferrule.graph import shown
 from ferrule.shapes import Guard
@@ -61,7 +62,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     _require_same(a, one_axis(axis, a.ndim), b, one_axis(axis, b.ndim))
     a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
     products = multiply(as_array(conj(a) if a.dtype.kind == "c" else a, dtype.arithmetic), b)
-    return as_array(sum(products, -1, dtype.arithmetic), dtype)
+    return as_array(sum(products, -1, dtype.arithmetic), contracted(dtype))
 
 
 @operation

@@ -22,7 +22,7 @@ from ferrule.shapes.guards import number_overflow
 
 _PYTHON_TYPES = {dtype: python for python, dtype in DEFAULTS.items()}
 #: What `isbuiltin` is for the dtypes of ml_dtypes, most of whose kinds are "V".
-_USER_DEFINED = 2
+USER_DEFINED = 2
 _NUMBERS = (int, float, complex)
 _OPERANDS = (core.Array, *_NUMBERS, np.ndarray, np.generic, list, tuple)
 
@@ -122,7 +122,7 @@ def to_numpy(x: Any, dtype: DType | None = None) -> Data:
         raise ArgumentError(
             f"can't make an array of {x!r:.60}: {error}", fix="pass numbers, in rows of one length"
         ) from None
-    if data.dtype.kind not in "biufc" and data.dtype.isbuiltin != _USER_DEFINED:
+    if data.dtype.kind not in "biufc" and data.dtype.isbuiltin != USER_DEFINED:
         raise DTypeError(
             f"can't make an array of {x!r:.60}", dtypes=(data.dtype,), fix="pass numbers or arrays"
         )

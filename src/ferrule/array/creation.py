@@ -1,4 +1,4 @@
-"""Making arrays, and changing their dtype."""
+"""Making arrays."""
 
 from __future__ import annotations
 
@@ -85,15 +85,8 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
     bounds = (start, stop, step)
     if Size not in map(type, bounds) or not all(isinstance(x, int | np.integer) for x in bounds):
         numbers = [x if type(x) is int else np.asarray(x).item() for x in bounds]
-        return as_array(np.arange(*numbers, dtype=dtype and dtype.numpy))
+        counts_in = None if dtype is None or dtype.is_encoded else dtype.numpy
+        return as_array(as_array(np.arange(*numbers, dtype=counts_in)), dtype)
     stride = as_int(step, "the step")
     span = (as_dim(stop) - as_dim(start)) * (1 if stride > 0 else -1)
     return as_array(apply(sources.iota, size=ceildiv(maximum(span, 0), abs(stride))) * stride + start, dtype)
-
-
-@operation
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    """`x` converted to `dtype`. Floats become integers by truncation, and saturate; NaN gives 0."""
-    as_device(device)
-    result = as_array(as_array(x), as_dtype(dtype))
-    return apply(elementwise.copy, result) if copy and result is x else result

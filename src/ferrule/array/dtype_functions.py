@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ferrule.array.conversion import dtype_of, is_weak
 from ferrule.array.dispatch import operation
 from ferrule.dtypes import DType, as_dtype
@@ -49,7 +47,7 @@ class IntegerInfo:
 
 def _named_dtype(x: Any) -> DType:
     """The dtype of an array, or the one that `x` names."""
-    return as_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
+    return as_dtype(x if isinstance(x, type | DType) else getattr(x, "dtype", x))
 
 
 @operation
@@ -83,10 +81,9 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, or of an array's. For a complex one, those of its parts."""
     dtype = real_part(_named_dtype(type))
-    if dtype.kind != "f":
+    if (form := dtype.format) is None:
         raise DTypeError(f"{dtype} isn't a floating dtype", dtypes=(dtype,), fix="use fr.iinfo for integers")
-    info = np.finfo(dtype.numpy)
-    return FloatInfo(dtype.bits, float(info.eps), float(info.max), float(info.min), float(info.tiny), dtype)
+    return FloatInfo(dtype.bits, form.epsilon, form.largest, form.least, form.smallest_normal, dtype)
 
 
 @operation

@@ -34,7 +34,24 @@ def _apply(
     primitive: Elementwise, values: tuple[Any, ...], works_in: Callable[[DType], DType] = _same
 ) -> Array:
     converted, dtype = operands(*values)
-    return apply(primitive, *broadcast(*(as_array(x, works_in(dtype)) for x in converted)))
+    return _apply_in(works_in(dtype), primitive, converted)
+
+
+def _apply_in(dtype: DType, primitive: Elementwise, values: list[Any]) -> Array:
+    if dtype.is_bounded and any(map(is_weak, values)) and primitive.widens({}):
+        result = apply(primitive, *broadcast(*(_widened(x, dtype) for x in values)))
+        return as_array(result, primitive.result(dtype))
+    return apply(primitive, *broadcast(*(as_array(x, dtype) for x in values)))
+
+
+def _widened(x: Any, dtype: DType) -> Array:
+    """A Python number beyond the range of a float with no infinity keeps its value, as in `x < inf`."""
+    rounded = as_array(as_array(x, dtype), dtype.arithmetic)
+    if not is_weak(x):
+        return rounded
+    assert dtype.format is not None
+    exact = as_array(x, dtype.arithmetic)
+    return where(abs(exact) <= dtype.format.largest, rounded, exact)
 
 
 def _named(function: Callable[..., Array], name: str, doc: str) -> Callable[..., Array]:
@@ -63,9 +80,7 @@ def _binary(
 def _arithmetic(name: str, primitive: Elementwise, on_bools: Elementwise, doc: str) -> Binary:
     def function(x1: Any, x2: Any, /) -> Array:
         converted, dtype = operands(x1, x2)
-        return apply(
-            on_bools if dtype is bool_ else primitive, *broadcast(*(as_array(x, dtype) for x in converted))
-        )
+        return _apply_in(dtype, on_bools if dtype is bool_ else primitive, converted)
 
     return _named(with_shortcut(function, primitive), name, doc)
 
@@ -194,13 +209,12 @@ def round(x: Any, /, decimals: int = 0) -> Array:
 def pow(x1: Any, x2: Any, /) -> Array:
     """`x1` to the power `x2`, for each element."""
     (base, exponent), dtype = operands(x1, x2)
-    base = as_array(base, _counting(dtype))
     if type(exponent) in (int, float) and dtype.kind in "fc" and exponent in _SIMPLE_POWERS:
-        return as_array(_SIMPLE_POWERS[exponent](as_array(base, dtype.arithmetic)), dtype)
-    base, exponent = broadcast(base, as_array(exponent, base.dtype))
-    return apply(
-        primitives.pow_, base, apply(indexing.check_exponent, exponent) if dtype.kind == "i" else exponent
-    )
+        return as_array(_SIMPLE_POWERS[exponent](as_array(as_array(base, dtype), dtype.arithmetic)), dtype)
+    if dtype.kind != "i":
+        return _apply_in(_counting(dtype), primitives.pow_, [base, exponent])
+    base, exponent = broadcast(as_array(base, dtype), as_array(exponent, dtype))
+    return apply(primitives.pow_, base, apply(indexing.check_exponent, exponent))
 
 
 def _root(x: Array) -> Array:
@@ -245,7 +259,8 @@ def sign(x: Any, /) -> Array:
     if x.dtype.kind == "c":
         length = abs(x)
         return where(x == 0, 0, apply(primitives.complex_, real(x) / length, imag(x) / length))
-    return where(isnan(x), x, subtract(as_array(x > 0, x.dtype), as_array(x < 0, x.dtype)))
+    above, below = (as_array(side, x.dtype.arithmetic) for side in (x > 0, x < 0))
+    return where(isnan(x), x, as_array(subtract(above, below), x.dtype))
 
 
 @operation

@@ -1,12 +1,12 @@
 """The functions that `ferrule` offers as the Array API namespace."""
 
+from ferrule.array.casting import astype, convert
 from ferrule.array.closeness import allclose, isclose, nan_to_num
 from ferrule.array.contractions import dot, outer, tensordot, vecdot
 from ferrule.array.conversion import asarray
 from ferrule.array.creation import (
     arange,
     array,
-    astype,
     empty,
     empty_like,
     full,
@@ -191,6 +191,7 @@ __all__ = [
     "concatenate",
     "conj",
     "conjugate",
+    "convert",
     "copysign",
     "cos",
     "cosh",

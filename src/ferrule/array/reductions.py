@@ -14,7 +14,7 @@ from ferrule.array.elementwise import maximum as greater_of
 from ferrule.array.encoded import Encoded
 from ferrule.array.manipulation import require_rank, reshape
 from ferrule.dtypes import DType, as_dtype, bool_, float64
-from ferrule.dtypes.promotion import accumulator, real_part
+from ferrule.dtypes.promotion import accumulator, contracted, real_part
 from ferrule.errors import ArgumentError
 from ferrule.graph import reductions, sources, views
 from ferrule.graph.reductions import Reduction
@@ -157,6 +157,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     if isinstance(x1, Encoded) or isinstance(x2, Encoded):
         return x1 @ x2  # type: ignore[no-any-return]
     (a, b), dtype = operands(as_array(x1), as_array(x2))
+    dtype = contracted(dtype)
     require_rank(a, 1)
     require_rank(b, 1)
     left, right = (

@@ -165,7 +165,7 @@ class Trace(Recorder):
         self.guards += node.guards
         if node.primitive.is_effect(node):
             self.effects.append(node)
-        carries = node.results or (node.dtype.kind in "fc" and node.primitive is not elementwise.detach)
+        carries = node.results or (node.dtype.has_tangents and node.primitive is not elementwise.detach)
         if self.values is not None and carries and not self._moving.isdisjoint(node.args):
             self._moving.add(node)
         return super().record(node)

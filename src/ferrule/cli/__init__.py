@@ -20,6 +20,7 @@ COMMANDS: dict[str, str] = {
     "query": "list the modules, functions, tensors, parameters or findings of some source",
     "view": "write one HTML file that shows a model's modules, data flow and findings",
     "verify": "verify every kernel in a Python file",
+    "dtypes": "list the data types, and which device holds each",
     "explain": "say what a rule's code means",
 }
 

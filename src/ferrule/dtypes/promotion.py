@@ -11,6 +11,7 @@ from ferrule.dtypes.vocabulary import (
     as_dtype,
     bool_,
     complex128,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -36,6 +37,8 @@ def promote(strong: tuple[DType, ...], weak: tuple[DType, ...] = ()) -> DType:
     if any(dtype.is_encoded for dtype in strong):
         for dtype in strong:
             absorbs = all(_RANKS[other.kind] <= _RANKS[dtype.kind] for other in (*strong, *weak))
+            if weak and dtype is float8_e8m0fnu:  # a scale is no home for 0, or for a negative number
+                continue
             if absorbs and all(holds(dtype, other) for other in strong):
                 return dtype
         signed = any(dtype.kind == "i" for dtype in strong)
@@ -70,6 +73,11 @@ def inexact(dtype: DType) -> DType:
 def accumulator(dtype: DType) -> DType:
     """The dtype of a sum or product of `dtype`."""
     return {"b": int64, "i": int64, "u": uint64}.get(dtype.kind, dtype)
+
+
+def contracted(dtype: DType) -> DType:
+    """The dtype of a sum of products of `dtype`. A few bits would hold next to no such sum of integers."""
+    return dtype.arithmetic if dtype.kind in "iu" else dtype
 
 
 def real_part(dtype: DType) -> DType:

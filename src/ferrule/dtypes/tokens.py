@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import enum
 
-from ferrule.dtypes.vocabulary import KNOWN, DType
-from ferrule.errors import ReservedTokenError, UnknownTokenError
+from ferrule.dtypes.vocabulary import KNOWN, RESERVED, DType, reserved
+from ferrule.errors import UnknownTokenError
 
 TOKENS = (
     *("f16", "bf16", "f32", "f64", "i8", "i16", "u8", "u16", "i32", "i64", "u32", "u64", "bool"),
     *("f8e4m3fn", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f8e6m2", "i4", "u4", "b1", "c64", "c128"),
 )
-_RESERVED = ("f8e4m3fnuz", "f8e5m2fnuz")
 _BY_TOKEN = {dtype.token: dtype for dtype in KNOWN if dtype.token}
 
 
@@ -27,7 +26,7 @@ def classify(token: str) -> TokenKind:
     word = token.lower() if isinstance(token, str) else None
     if word not in TOKENS:
         return TokenKind.UNKNOWN
-    if word in _RESERVED:
+    if word in RESERVED.values():
         return TokenKind.RESERVED
     return TokenKind.SUPPORTED if word in _BY_TOKEN else TokenKind.RECOGNIZED_UNSUPPORTED
 
@@ -38,11 +37,7 @@ def from_token(token: str) -> DType:
     if kind is TokenKind.SUPPORTED:
         return _BY_TOKEN[token.lower()]
     if kind is TokenKind.RESERVED:
-        raise ReservedTokenError(
-            f"the token {token!r} is reserved: it has no semantics, and isn't another name for a similar format",
-            token=token,
-            fix="convert the data to float32 with the program that made it",
-        )
+        raise reserved(token)
     raise UnknownTokenError(
         f"no dtype has the token {token!r}", token=token, fix="use one of " + " ".join(_BY_TOKEN)
     )

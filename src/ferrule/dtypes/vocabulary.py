@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Literal
 
 import numpy as np
 
 from ferrule.dtypes.formats import FloatFormat
 from ferrule.dtypes.status import UNDEFINED
-from ferrule.errors import DTypeError
+from ferrule.errors import DTypeError, ReservedTokenError
 
 Kind = Literal["b", "i", "u", "f", "c"]
 
@@ -26,6 +27,7 @@ class DType:
         "arithmetic",
         "bits",
         "format",
+        "is_bounded",
         "is_encoded",
         "is_narrow",
         "is_packed",
@@ -59,6 +61,8 @@ class DType:
         self.arithmetic: DType = computes_in or self
         #: Engines see only its codes, as `storage`.
         self.is_encoded = bits is not None
+        #: A float with no infinity.
+        self.is_bounded = format is not None and not format.has_infinity
         #: The elements of an array share bytes.
         self.is_packed = self.bits < 8
         self._hash = hash(name) if self.is_encoded else hash(self._bind(name))
@@ -83,6 +87,11 @@ class DType:
     def storage(self) -> DType:
         """The dtype that an engine takes it for."""
         return _BY_NAME[f"uint{8 * self.itemsize}"] if self.is_encoded else self
+
+    @property
+    def has_tangents(self) -> bool:
+        """Whether derivatives flow through it. A scale couldn't hold one that is zero or negative."""
+        return self.kind in "fc" and not (self.format and self.format.is_scale)
 
     def nbytes(self, count: Any) -> Any:
         """The bytes of an array of `count` elements, which may be a symbolic size."""
@@ -171,6 +180,17 @@ float8_e6m2: DType = _Extended("float8_e6m2", "f8e6m2", "f", float32, bits=8)
 
 KNOWN = tuple(_BY_NAME.values())
 
+#: The tokens that have no semantics, by the names that ml_dtypes has for them.
+RESERVED = {"float8_e4m3fnuz": "f8e4m3fnuz", "float8_e5m2fnuz": "f8e5m2fnuz"}
+
+
+def reserved(token: str) -> ReservedTokenError:
+    return ReservedTokenError(
+        f"the token {token!r} is reserved: it has no semantics, and isn't another name for a similar format",
+        token=token,
+        fix="convert the data to float32 with the program that made it",
+    )
+
 
 def as_dtype(spec: Any) -> DType:
     """The dtype for one of ours, or for anything that `numpy.dtype` takes, in either byte order."""
@@ -185,17 +205,17 @@ def find_dtype(spec: Any) -> DType:
     """`as_dtype`, whether or not an array can have it."""
     if isinstance(spec, DType):
         return spec
-    if isinstance(spec, str) and spec in _BY_NAME:
-        return _BY_NAME[spec]
-    try:
-        native = np.dtype(spec).newbyteorder("=")
-        dtype = _BY_NUMPY.get(native) or _BY_NAME[native.name]
-        if dtype.numpy == native:
-            return dtype
-    except (KeyError, *_NOT_A_DTYPE):
-        pass
-    raise DTypeError(
-        f"{spec!r} is not a dtype that Ferrule holds",
-        dtypes=(spec,),
-        fix="convert the data to one of " + ", ".join(map(str, ALL + EXTENDED)),
-    )
+    name = spec if isinstance(spec, str) else ""
+    if name not in _BY_NAME:
+        with contextlib.suppress(*_NOT_A_DTYPE):
+            native = np.dtype(spec)
+            name = _BY_NUMPY[native].name if native in _BY_NUMPY else native.name  # which is slow
+    if name in RESERVED:
+        raise reserved(RESERVED[name])
+    if name not in _BY_NAME:
+        raise DTypeError(
+            f"{spec!r} is not a dtype that Ferrule holds",
+            dtypes=(spec,),
+            fix="convert the data to one of " + ", ".join(map(str, ALL + EXTENDED)),
+        )
+    return _BY_NAME[name]

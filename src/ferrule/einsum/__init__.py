@@ -14,7 +14,7 @@ from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation
 from ferrule.dtypes import as_dtype
-from ferrule.dtypes.promotion import promote
+from ferrule.dtypes.promotion import contracted, promote
 from ferrule.einsum.family import contraction
 from ferrule.einsum.notation import Equation, resolve, split_arguments
 from ferrule.einsum.operands import match
@@ -32,7 +32,8 @@ def einsum(*operands: Any, optimize: Any = "auto", dtype: Any = None) -> Array:
     name of one of opt_einsum's searches, a path as `einsum_path` gives it, or False for left to right.
     """
     equation, arrays = _read(operands)
-    common = promote(tuple(dict.fromkeys(x.dtype for x in arrays))) if dtype is None else as_dtype(dtype)
+    common = promote(tuple(dict.fromkeys(x.dtype for x in arrays)))
+    common = contracted(common) if dtype is None else as_dtype(dtype)
     arrays = [as_array(x, common) for x in arrays]
     result: Array = contraction(*arrays, equation=equation, strategy=as_strategy(optimize))
     return result

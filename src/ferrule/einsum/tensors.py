@@ -121,8 +121,10 @@ def _matmul(step: Matmul, left: Tensor, right: Tensor) -> Tensor:
 
 def _loops(step: Loops, left: Tensor, right: Tensor) -> Tensor:
     multiply = elementwise.and_ if left.array.dtype is bool_ else elementwise.multiply
-    products = apply(multiply, left.spread(step.axes), right.spread(step.axes))
-    return _summed(products, step.axes, step.result, left.sizes)
+    dtype = left.array.dtype
+    products = apply(multiply, *(as_array(x.spread(step.axes), dtype.arithmetic) for x in (left, right)))
+    total = _summed(products, step.axes, step.result, left.sizes)
+    return Tensor(as_array(total.array, dtype), step.result, left.sizes)
 
 
 def _summed(x: Array, axes: Sequence[Labels], kept: Labels, sizes: Shape) -> Tensor:

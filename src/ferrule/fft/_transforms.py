@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.array.axes import one_axis, several_axes
+from ferrule.array.casting import astype
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
-from ferrule.array.creation import astype
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.elementwise import conj
 from ferrule.array.padding import pad

@@ -8,19 +8,23 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ferrule.graph.construction import Construction, parameter
-from ferrule.graph.elementwise import total
+from ferrule.graph.elementwise import add, cast, multiply, subtract, total
 from ferrule.graph.graph import Graph
 from ferrule.graph.indexing import scatter
-from ferrule.graph.node import Node, Tangent, Typed, full
+from ferrule.graph.node import ArrayType, Node, Tangent, Typed, full
 from ferrule.graph.opaque import Opaque, result
+from ferrule.graph.reductions import matmul
 from ferrule.graph.sources import scalar_of
 from ferrule.graph.views import broadcast
 
 T = TypeVar("T")
 
+#: Their rules compute no slope, and so have nothing to gain from a wider dtype.
+_EXACT_RULES = (add, subtract, multiply, matmul, scatter)
+
 
 def is_inexact(array: Typed) -> bool:
-    return array.dtype.kind in "fc"
+    return array.dtype.has_tangents
 
 
 def select(items: Iterable[T], flags: Iterable[object]) -> list[T]:
@@ -62,9 +66,25 @@ def differentiate(graph: Graph, active: Sequence[object], *, transposable: bool)
         # An unchanged node is kept, so that a value which eager mode has found for it stays known.
         new[node] = work.keep(node if tuple(args) == node.args and not several else node.with_args(args))
         if any(given) and is_inexact(node):
-            tangents[node] = node.primitive.jvp(new[node], *given)
+            tangents[node] = _jvp(new[node], given)
     outputs = [tangents.get(node) or node.like(0) for node in graph.outputs if is_inexact(node)]
     return work.graph(inputs, [*(new[node] for node in graph.outputs), *outputs])
+
+
+def _jvp(node: Node, tangents: Sequence[Tangent]) -> Tangent:
+    """A narrow float's slopes are worked out in the dtype that it computes in, and its tangent rounded once."""
+    primitive, wide = node.primitive, node.dtype.arithmetic
+    if (
+        not node.dtype.is_narrow
+        or primitive.linear
+        or primitive in _EXACT_RULES
+        or not primitive.widens(node.attrs)
+    ):
+        return primitive.jvp(node, *tangents)
+    args = tuple(cast(arg, dtype=wide) for arg in node.args)
+    widened = Node(primitive, args, node.attrs, ArrayType(node.shape, wide), (), node.site)
+    tangent = primitive.jvp(widened, *(t and cast(t, dtype=wide) for t in tangents))
+    return tangent and cast(tangent, dtype=node.dtype)
 
 
 def tangents_only(graph: Graph, values: int) -> Graph:

@@ -61,6 +61,9 @@ class Check(Primitive):
 
     can_fail = True
 
+    def widens(self, attrs: Mapping[str, Any]) -> bool:
+        return True
+
     def batch(self, batch: Dim, x: Node, /, **attrs: Any) -> Node:
         return self(x, **attrs)
 

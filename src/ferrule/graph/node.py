@@ -223,7 +223,7 @@ class Primitive:
         raise NotImplementedError
 
     def widens(self, attrs: Mapping[str, Any]) -> bool:
-        """Whether it takes narrow floats in their arithmetic dtype, and rounds its results back once."""
+        """Whether it takes narrow operands in their arithmetic dtype, and rounds its results back once."""
         return False
 
     def is_effect(self, node: Node) -> bool:

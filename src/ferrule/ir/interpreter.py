@@ -370,8 +370,9 @@ def _across_lanes(expr: ir.Subgroup, active: Data, data: Data, lane: Data | None
     if isinstance(expr, ir.SubgroupShuffle):
         assert lane is not None
         return data[lane % len(data)]
-    combine, count = reference(expr.combine, expr.dtype), len(data)
-    padded = np.full(1 << (count - 1).bit_length(), identity(expr.combine, expr.dtype), data.dtype)
+    dtype = expr.dtype.arithmetic  # a narrow result is rounded once, when it is stored
+    combine, count = reference(expr.combine, dtype), len(data)
+    padded = np.full(1 << (count - 1).bit_length(), identity(expr.combine, dtype), dtype.numpy)
     padded[:count][active] = data[active]
     if isinstance(expr, ir.SubgroupScan):
         for distance in (1 << k for k in range(len(padded).bit_length() - 1)):

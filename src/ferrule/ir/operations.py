@@ -15,6 +15,7 @@ from ferrule.dtypes.promotion import integer_range
 from ferrule.errors import DTypeError
 from ferrule.graph import PRIMITIVES, Data, Rules, elementwise
 from ferrule.graph.elementwise import Elementwise
+from ferrule.graph.node import widened
 
 #: Their result's dtype is stated, not inferred.
 CONVERSIONS = ("cast", "bitcast")
@@ -76,16 +77,24 @@ Elementwise("rotate_left", _on_bits(_rotate), 2, "iu")
 Elementwise("rotate_right", _on_bits(lambda bits, x, count: _rotate(bits, x, -count)), 2, "iu")
 Elementwise("multiply_high", _on_bits(lambda bits, a, b: a * b >> bits), 2, "iu")
 
+_WHOLE_WORDS = ("leading_zeros", "multiply_high", "popcount", "rotate_left", "rotate_right")
+
 OPERATIONS = {name: op for name, op in PRIMITIVES.items() if isinstance(op, Elementwise)}
 
 
 @functools.cache
 def result_dtype(name: str, dtypes: tuple[DType, ...]) -> DType:
+    if name in _WHOLE_WORDS and dtypes[0].is_packed:
+        raise DTypeError(f"{name} takes whole bytes, not {dtypes[0]}", dtypes=dtypes, fix="cast it to uint8")
     return OPERATIONS[name].result_dtype(Rules(name), dtypes)
 
 
 def check_conversion(name: str, source: DType, target: DType) -> None:
-    if name == "bitcast" and (source.bits != target.bits or bool_ in (source, target)):
+    """A packed float goes to and from the low bits of a `uint8`, as it has no integer of its own width."""
+    is_code = any(
+        a.is_packed and a.kind == "f" and b is a.storage for a, b in [(source, target), (target, source)]
+    )
+    if name == "bitcast" and not is_code and (source.bits != target.bits or bool_ in (source, target)):
         raise DTypeError(f"{source} and {target} don't have the same bits", dtypes=(source, target))
 
 
@@ -94,8 +103,12 @@ def reference(name: str, dtype: DType) -> Callable[..., Any]:
     if name == "cast":
         return functools.partial(elementwise.cast.reference, dtype=dtype)
     if name == "bitcast":
-        return lambda x: x.view(dtype.numpy)
-    return OPERATIONS[name].reference
+        spare = 8 - dtype.bits
+        return lambda x: (x.view(np.uint8) << spare >> spare if dtype.is_packed else x).view(dtype.numpy)
+    operation = OPERATIONS[name]
+    if not ((dtype.is_narrow or dtype is bool_) and operation.widens({})):
+        return operation.reference
+    return lambda *args: operation.reference(*map(widened, args)).astype(dtype.numpy, copy=False)
 
 
 def identity(combine: str, dtype: DType) -> int | float:

@@ -167,7 +167,7 @@ def _scalar(var: ir.Var, value: Any) -> Array:
     fits = (
         "biufc".index(dtype.kind) <= "biufc".index(var.dtype.kind)
         if weak
-        else np.can_cast(dtype.numpy, var.dtype.numpy)
+        else namespace.can_cast(dtype, var.dtype)
     )
     if not fits:
         raise InputDTypeError(

@@ -28,6 +28,8 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: flo
     if not isinstance(ord, int | float | np.integer | np.floating):
         raise ArgumentError(f"a vector has no norm {ord!r:.60}", fix="pass a number, or fr.inf")
     x, order, over = floating(x), float(ord), {"axis": axis, "keepdims": keepdims}
+    if x.dtype.is_narrow:  # its squares would overflow
+        return fr.astype(vector_norm(fr.astype(x, x.dtype.arithmetic), ord=order, **over), x.dtype)
     if order == 2:
         return _root(fr.sum(fr.real(x * conj(x)), **over), 2)
     size = fr.abs(x)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ferrule.array import namespace as xp
 from ferrule.array.axes import one_axis
 from ferrule.array.conversion import as_array
@@ -14,7 +12,7 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import operation, require
 from ferrule.array.size import as_dim, public
 from ferrule.array.tracing import active
-from ferrule.dtypes import DType, as_dtype, float32, float64, int64, uint32, uint64
+from ferrule.dtypes import DType, as_dtype, float8_e8m0fnu, float32, float64, int64, uint32, uint64
 from ferrule.dtypes.promotion import promote
 from ferrule.errors import DTypeError
 from ferrule.random.keys import bits, split
@@ -24,7 +22,7 @@ from ferrule.special.reals import as_reals
 
 
 def _of_kind(dtype: Any, kinds: str, example: DType) -> DType:
-    if (found := as_dtype(dtype)).kind not in kinds:
+    if (found := as_dtype(dtype)).kind not in kinds or found is float8_e8m0fnu:
         raise DTypeError(
             f"these samples can't be {found}", dtypes=(found,), fix=f"use a dtype like {example!r}"
         )
@@ -33,7 +31,7 @@ def _of_kind(dtype: Any, kinds: str, example: DType) -> DType:
 
 def _grid(key: Any, shape: Any, dtype: DType, offset: float) -> Array:
     """`(k + offset) * eps`, for a random `k` below `1 / eps`. No step of this rounds."""
-    digits = np.finfo(dtype.numpy).nmant
+    digits = round(-math.log2(xp.finfo(dtype).eps))
     words = bits(key, shape, uint64 if dtype is float64 else uint32)
     return (as_array(words >> (words.dtype.bits - digits), dtype) + offset) * 2.0**-digits
 
@@ -49,7 +47,9 @@ def uniform(key: Any, shape: Any = (), dtype: Any = float64, minval: Any = 0.0, 
     unit = _grid(key, shape, _of_kind(dtype, "f", float32), 0)
     low, high = (xp.broadcast_to(as_array(bound, unit.dtype), shape) for bound in (minval, maxval))
     # Halves keep the width of the range from overflowing. Rounding can still reach the upper bound.
-    sample = 2 * (low / 2 + unit * (high / 2 - low / 2))
+    # But without an infinity, a float is so coarse that its halves would lose most of it.
+    start, stop = (as_array(x, x.dtype.arithmetic) if x.dtype.is_bounded else x for x in (low, high))
+    sample = as_array(2 * (start / 2 + unit * (stop / 2 - start / 2)), unit.dtype)
     return xp.where(sample == high, xp.nextafter(high, low), sample)
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic on narrow floats as arithmetic in a wider dtype, between casts.
+"""Arithmetic on narrow dtypes as arithmetic in a wider dtype, between casts.
 
 After this pass, engines only load, store, select and convert such values, and step to their neighbours.
 """

@@ -20,7 +20,7 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import node_of
 from ferrule.array.tracing import Traced
 from ferrule.dtypes import DType, as_dtype
-from ferrule.dtypes.promotion import integer_range
+from ferrule.dtypes.promotion import integer_range, promote
 from ferrule.errors import Error, Site
 from ferrule.graph import Node, elementwise, indexing, reachable, sources
 from ferrule.ir import nodes as ir
@@ -161,7 +161,9 @@ def number(value: Any) -> Number:
         return value
     if is_literal(value):
         return Number(literal(value, conversion.dtype_of(value)), weak=True)
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+    if isinstance(value, np.generic) and (
+        value.dtype.kind in "biuf" or value.dtype.isbuiltin == conversion.USER_DEFINED
+    ):
         return Number(ir.Const(value.item(), dtype_of(value.dtype)))
     if isinstance(value, Memory):
         raise Refusal("V022", f"the buffer {value.buffer.name} stands where a number belongs")
@@ -196,7 +198,7 @@ def fitted(value: Any, dtype: DType, code: str, *, rounding: bool) -> ir.Expr:
         return literal(value, dtype, code)
     given = number(value)
     source, target = ranks.get(given.dtype.kind, 3), ranks.get(dtype.kind, -1)
-    widens = source == target and np.can_cast(given.dtype.numpy, dtype.numpy)
+    widens = source == target and promote((given.dtype, dtype)) is dtype
     return (
         cast(given.expr, dtype) if widens or (source <= target and (rounding or given.weak)) else given.expr
     )
