@@ -110,9 +110,13 @@ def to_numpy(x: Any, dtype: DType | None = None) -> Data:
         data = np.asarray(x)
         # NumPy converts Python's own numbers; data that has a dtype already goes through the cast primitive.
         if dtype and data.dtype != dtype.numpy and not hasattr(x, "dtype") and _is_real(data):
+            if dtype.is_packed and dtype.kind != "f":  # ml_dtypes would let them wrap
+                indexing.check_fits.reference(data, dtype=dtype)
             with np.errstate(over="ignore"):
                 data = np.asarray(x, dtype.numpy)
     except OverflowError as error:
+        if isinstance(error, Error):
+            raise
         raise NumberOverflowError(
             str(error), value=max(np.ravel(x).tolist(), key=abs), dtype=dtype, fix="use a wider dtype"
         ) from None
