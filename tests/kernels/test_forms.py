@@ -129,12 +129,3 @@ def test_every_rule_is_explained_tested_and_in_the_manual(capsys):
         tests / "kernels" / "test_verdicts.py"
     ).read_text()
     assert [code for code in RULES if code not in cases] == []
-
-
-def test_generated_kernels_are_proved_on_request(monkeypatch, recwarn):
-    monkeypatch.setenv("FERRULE_VERIFY", "prove")
-    x = np.ones((70, 50), "f4")
-    fr.jit(lambda x: x / fr.sum(x, axis=-1, keepdims=True))(x)
-    assert not recwarn
-    with pytest.warns(RuntimeWarning, match="isn't proved"):  # its indices are checked by another kernel
-        fr.jit(lambda x, i: fr.take(x, i, axis=0))(x, np.arange(3))

@@ -14,7 +14,7 @@ from ferrule.ir import nodes as ir
 from ferrule.ir.interpreter import race_code
 from ferrule.ir.normalize import normalize
 from ferrule.ir.prove.barriers import possible_splits
-from ferrule.ir.prove.bounds import Extremes, extremes, incurable
+from ferrule.ir.prove.bounds import Extremes, extremes, incurable, is_unguarded
 from ferrule.ir.prove.execution import Execution, TooLarge
 from ferrule.ir.prove.races import possible_races
 from ferrule.ir.prove.solver import Question, Solver
@@ -188,7 +188,8 @@ class _Prover:
         unknown: dict[int, Fault] = {}
         for access in execution.accesses:
             key = id(access.statement)
-            if key in unknown or execution.solver.proves(access.path, access.inside):
+            unguarded = is_unguarded(access)
+            if key in unknown or execution.solver.proves(access.path, not unguarded and access.inside):
                 continue
             message = (
                 f"this {_VERBS[access.kind]} {access.buffer.name} is in range only for some sizes or data"
@@ -196,7 +197,7 @@ class _Prover:
             unknown[key] = self.findings.fault("V202", message, access.statement)
             if found_extremes := extremes(execution, access):
                 self.proof.extremes[key] = found_extremes
-            question = incurable(execution, access) if len(refuted) < _MAX_FAULTS else None
+            question = incurable(execution, access) if len(refuted) < _MAX_FAULTS and not unguarded else None
             if found := question and self.search.refute(question, _outside(access.statement)):
                 refuted.append(self.refuted(found))
         doubtful = {id(statement) for statement, _, _ in execution.requirements} | set(unknown)

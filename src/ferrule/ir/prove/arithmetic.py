@@ -21,7 +21,8 @@ from ferrule.ir.prove.terms import Cond, Poly, Term, Terms, poly
 #: Past these a polynomial only slows everything down.
 _MAX_TERMS = 24
 _MAX_DEGREE = 4
-#: Two variables are combined bit by bit if one of them has no more bits than this.
+#: Two variables are combined bit by bit if one of them has no more bits than this. An outline leaves out a
+#: shift with more cases.
 _MAX_BITS = 12
 
 
@@ -32,8 +33,6 @@ def range_of(dtype: DType) -> tuple[int, int]:
 class Arithmetic:
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        #: May find that a value doesn't wrap on the present path.
-        self.fits: Callable[[Poly, int, int], bool] = Poly.within
 
     def constant(self, const: ir.Const) -> Term:
         if const.dtype.kind in "biu":
@@ -44,7 +43,7 @@ class Arithmetic:
         """The value itself, and for a bool 0 or 1."""
         if not isinstance(value, Poly):
             return self.terms.select(value, poly(1), poly(0))
-        return value if self.fits(value, *range_of(dtype)) else self.terms.wrap(value, *range_of(dtype))
+        return self.terms.wrap(value, *range_of(dtype))
 
     def typed(self, value: Poly, dtype: DType) -> Term:
         return self.terms.not_negative(value - 1) if dtype is bool_ else value
@@ -134,9 +133,9 @@ class Arithmetic:
             case "minimum":
                 return self.minimum(a, b)
             case "maximum":
-                return -self.minimum(-a, -b)
+                return self.maximum(a, b)
             case "abs":
-                return -self.minimum(a, -a)
+                return self.maximum(a, -a)
             case "floor_divide" | "remainder":
                 return self.divide(a, b)[name == "remainder"]
             case "shift_right":
@@ -154,6 +153,12 @@ class Arithmetic:
             return a if lesser else b
         return self.terms.integer("(ite {} {} {})", [lesser, a, b], min(a.low, b.low), min(a.high, b.high))
 
+    def maximum(self, a: Poly, b: Poly) -> Poly:
+        lesser = self.terms.less(a, b)
+        if isinstance(lesser, bool):
+            return b if lesser else a
+        return self.terms.integer("(ite {} {} {})", [lesser, b, a], max(a.low, b.low), max(a.high, b.high))
+
     def divide(self, a: Poly, b: Poly) -> tuple[Poly, Poly]:
         """As NumPy does: down, and both 0 for a divisor of 0. SMT-LIB rounds down for a positive divisor."""
         if (divisor := b.constant) is not None and divisor > 0:
@@ -167,19 +172,20 @@ class Arithmetic:
             "(ite (< {1} 0) (- (mod (- {0}) (- {1}))) 0))" if b.low < 0 else "0)"
         )
         return (
-            self.terms.integer(quotient, [a, b], low, high),
-            self.terms.integer(rest, [a, b], min(b.low + 1, 0), max(b.high - 1, 0)),
+            self.terms.opaque(quotient, [a, b], low, high),
+            self.terms.opaque(rest, [a, b], min(b.low + 1, 0), max(b.high - 1, 0)),
         )
 
     def shifted(self, count: Poly, dtype: DType, by: Callable[[int], Poly], beyond: Poly) -> Poly:
         """A case for each count. One that is negative, or not below the width, gives `beyond`."""
         cases = [(k, by(k)) for k in range(max(count.low, 0), min(count.high, dtype.bits - 1) + 1)]
         last = cases.pop()[1] if count.within(0, dtype.bits - 1) else beyond
-        return functools.reduce(
+        value = functools.reduce(
             lambda rest, case: self.terms.select(self.terms.equal(count, case[0]), case[1], rest),
             cases[::-1],
             last,
         )
+        return self.terms.opaque("{}", [value], value.low, value.high) if len(cases) > _MAX_BITS else value
 
     def bitwise(self, name: str, a: Poly, b: Poly, dtype: DType) -> Poly | None:
         if a.constant is not None or (b.constant is None and a.low >= 0 and not b.within(0, a.high)):

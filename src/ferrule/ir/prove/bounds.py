@@ -14,6 +14,16 @@ from ferrule.ir.rewrite import cast, const, fold
 Extremes = tuple[tuple[ir.Expr, ir.Expr], ...]
 
 
+def is_unguarded(access: Access) -> bool:
+    """Nothing ties the index to the buffer's length, so it fits a long one, and not an empty one."""
+    lengths = set(atoms_of(*access.sizes))
+    return (
+        bool(lengths)
+        and all(index.within(0, ir.LENGTH_LIMIT // 2) for index in access.indices)
+        and lengths.isdisjoint(cone(atoms_of(access.path, *access.indices)))
+    )
+
+
 def incurable(execution: Execution, access: Access) -> Question | None:
     """The question that leads to a witness, if the access fails whatever the sizes and the data are.
 

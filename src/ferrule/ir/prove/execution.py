@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from ferrule.dtypes import DType, int64
 from ferrule.ir import nodes as ir
 from ferrule.ir.prove.arithmetic import Arithmetic, range_of
+from ferrule.ir.prove.axes import Axes
 from ferrule.ir.prove.recurrences import Recurrence, find_recurrences, gains_from_unrolling
 from ferrule.ir.prove.solver import Solver
 from ferrule.ir.prove.terms import ENDLESS, Atom, Cond, Poly, Term, Terms, atoms_of, definition, poly, text
@@ -88,6 +89,11 @@ class _Exit(NamedTuple):
     variables: Variables
 
 
+def _clamped(bound: int, least: int = range_of(int64)[0]) -> int:
+    """A bound of something that is known to be an `int64`."""
+    return max(min(bound, range_of(int64)[1]), least)
+
+
 class Execution:
     def __init__(self, kernel: ir.Kernel, levels: Mapping[str, Level], solver: Solver) -> None:
         self.kernel = kernel
@@ -95,6 +101,7 @@ class Execution:
         self.solver = solver
         self.terms = Terms()
         self.arithmetic = Arithmetic(self.terms)
+        self.axes = Axes(self.terms, solver)
         self.buffers = {buffer.name: buffer for buffer in kernel.buffers}
         self.written = {s.buffer for s in ir.walk(kernel.body) if isinstance(s, ir.Store | ir.Atomic)}
         self.mutable = ir.assigned(kernel.body)
@@ -120,7 +127,7 @@ class Execution:
         for axis, extent in enumerate(self.kernel.extents):
             most = ir.GROUP_LIMIT - 1 if axis in axes else 1
             count = self.inputs.setdefault(ir.Id("count", axis), poly(free(1, most, private=False)))
-            group = free(0, max(count.high - 1, 0), parts=count.atoms)
+            group = free(0, _clamped(count.high - 1, 0), parts=count.atoms)
             group.script += f"(assert (or (= {group.name} 0) (< {group.name} {text(count)})))"
             self.inputs |= {
                 ir.Id("group", axis): poly(group),
@@ -172,6 +179,9 @@ class Execution:
 
     def integer(self, expr: ir.Expr) -> Poly:
         return self.arithmetic.exact(self.value(expr), expr.dtype)
+
+    def index(self, buffer: ir.Buffer, expr: ir.Expr, size: Poly) -> Poly:
+        return self.integer(expr)
 
     def condition(self, expr: ir.Expr) -> Cond:
         value = self.value(expr)
@@ -227,7 +237,8 @@ class Execution:
 
     def access(self, statement: ir.Statement, kind: str, name: str, index: ir.Expr) -> Access:
         buffer = self.buffers[name]
-        indices, sizes = (tuple(map(self.integer, exprs)) for exprs in (ir.components(index), buffer.sizes))
+        sizes = tuple(map(self.integer, buffer.sizes))
+        indices = tuple(self.index(buffer, *axis) for axis in zip(ir.components(index), sizes, strict=True))
         inside = self.terms.all(
             *(self.terms.between(0, i, size - 1) for i, size in zip(indices, sizes, strict=True))
         )
@@ -319,7 +330,7 @@ class Execution:
     def counted(self, loop: ir.For) -> None:
         terms = self.terms
         start, stop, step = map(self.integer, ir.expressions(loop))
-        trips = -self.arithmetic.minimum(self.arithmetic.divide(start - stop, step)[0], poly(0))
+        trips = self.arithmetic.maximum(-self.arithmetic.divide(start - stop, step)[0], poly(0))
         self.test(loop, trips)
         count = trips.constant
         few = count is not None and count <= _MAX_TRIPS and count * self.copies <= _MAX_COPIES
@@ -332,13 +343,17 @@ class Execution:
             return
 
         def enter() -> Cond:
-            position = exact = start + self.covered(step)
-            if not position.within(*range_of(int64)) or step.constant is None:
-                position = poly(terms.free(start.low, max(stop.high - 1, start.low)))
-            self.constants[loop.var.name] = position
+            exact = start + self.covered(step)
+            position = self.constants[loop.var.name] = self.position(exact, start, stop, step)
             return terms.all(terms.equal(position, exact), terms.between(start, position, stop - 1))
 
         self.summarize(loop, trips, enter)
+
+    def position(self, exact: Poly, start: Poly, stop: Poly, step: Poly) -> Poly:
+        """A loop's variable. It gets an atom of its own where that has a more useful interval."""
+        if exact.within(*range_of(int64)) and step.constant is not None:
+            return exact
+        return poly(self.terms.free(low := _clamped(start.low), _clamped(stop.high - 1, low)))
 
     def summarize(self, loop: ir.For | ir.Loop, trips: Poly | None, enter: Callable[[], Cond]) -> None:
         """Go through one arbitrary iteration, and then on from the loop's end."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+import math
 from collections.abc import Iterator, Sequence
 
 from ferrule.ir.memory import CONFLICTS
@@ -57,9 +57,7 @@ def _pairs(execution: Execution) -> Iterator[tuple[Access, Access]]:
 
 def _differ(first: Poly, second: Poly) -> bool:
     """An atom cancels only if it has one value for both invocations."""
-    return bool((first - second).constant) and all(
-        atom.name[-1] != "@" for atom in first.atoms + second.atoms
-    )
+    return bool((first - second).constant) and all(not atom.private for atom in first.atoms + second.atoms)
 
 
 def _apart(execution: Execution, a: Access, b: Access, level: Level) -> bool:
@@ -74,14 +72,13 @@ def _apart(execution: Execution, a: Access, b: Access, level: Level) -> bool:
             return True
         if first.terms == second.terms:
             spelt.update(_digits(first, equal))
+        spelt.update(_residues(first, second, equal))
     return differing <= spelt
 
 
 def _digits(index: Poly, equal: set[Atom]) -> list[Atom]:
     """The atoms that the index decides, since each weighs more than all the lighter ones together."""
-    varying = {
-        m: abs(c) for m, c in index.terms.items() if any(x.name[-1] == "@" and x not in equal for x in m)
-    }
+    varying = {m: abs(c) for m, c in index.terms.items() if _varies(m, equal)}
     reach = 0
     for monomial, weight in sorted(varying.items(), key=lambda item: item[1]):
         if len(monomial) > 1 or weight <= reach:
@@ -90,43 +87,29 @@ def _digits(index: Poly, equal: set[Atom]) -> list[Atom]:
     return [monomial[0] for monomial in varying]
 
 
+def _residues(first: Poly, second: Poly, equal: set[Atom]) -> Iterator[Atom]:
+    """The atoms that two equal indices decide, since all else in their difference is a multiple of something larger."""
+    weights = {m: (first.terms.get(m, 0), second.terms.get(m, 0)) for m in first.terms | second.terms}
+    others = {m: math.gcd(a, b) if _varies(m, equal) else a - b for m, (a, b) in weights.items()}
+    digits = [m for m, (a, b) in weights.items() if a == b and len(m) == 1 and _varies(m, equal)]
+    for digit in sorted(digits, key=others.__getitem__):
+        [atom], weight = digit, others.pop(digit)
+        if 0 < math.gcd(*others.values()) <= weight * (atom.high - atom.low):
+            return
+        yield atom
+
+
+def _varies(monomial: Monomial, equal: set[Atom]) -> bool:
+    return any(atom.private and atom not in equal for atom in monomial)
+
+
 def _by_axes(execution: Execution, a: Access, b: Access) -> tuple[Access, Access]:
-    """The accesses with their flat indices taken apart, since z3 is slow to see `row * n + column` as two."""
-    axes = [
-        pair for rest in zip(a.indices, b.indices, strict=True) for pair in _split(execution, (a, b), rest)
-    ]
-    first, second = zip(*axes, strict=True)
-    return a._replace(indices=first, inside=True), b._replace(indices=second, inside=True)
-
-
-def _split(execution: Execution, pair: Sequence[Access], indices: Sequence[Poly]) -> list[Sequence[Poly]]:
-    """Two indices are equal just if their quotients and remainders by a stride are. The least is tried first."""
-    strides = {
-        (tuple(atom for atom in monomial if atom.name[-1] != "@"), abs(factor))
-        for index in indices
-        for monomial, factor in index.terms.items()
-        if any(atom.name[-1] == "@" for atom in monomial)
-    }
-    strides |= {((atom,), 1) for sizes, _ in strides for atom in sizes}
-    for sizes, factor in sorted(
-        strides - {((), 1)}, key=lambda s: (len(s[0]), s[1], [x.serial for x in s[0]])
-    ):
-        stride = Poly({sizes: factor})
-        quotients = [_multiples(index, sizes, factor) for index in indices]
-        rests = [index - quotient * stride for index, quotient in zip(indices, quotients, strict=True)]
-        within = (execution.terms.between(0, rest, stride - 1) for rest in rests)
-        if all(execution.solver.proves(x.path, cond) for x, cond in zip(pair, within, strict=True)):
-            return [rests, *_split(execution, pair, quotients)]
-    return [indices]
-
-
-def _multiples(index: Poly, sizes: Monomial, factor: int) -> Poly:
-    """The terms that `factor` times `sizes` divides, divided by it."""
-    wanted = Counter(sizes)
-    terms = ((Counter(monomial), weight) for monomial, weight in index.terms.items() if weight % factor == 0)
-    return Poly(
-        {tuple((atoms - wanted).elements()): weight // factor for atoms, weight in terms if wanted <= atoms}
+    """The accesses with their flat indices taken apart."""
+    pairs = zip(a.indices, b.indices, strict=True)
+    first, second = zip(
+        *(p for pair in pairs for p in execution.axes.split((a.path, b.path), pair)), strict=True
     )
+    return a._replace(indices=first, inside=True), b._replace(indices=second, inside=True)
 
 
 def different(execution: Execution, question: Question, level: Level) -> Question:

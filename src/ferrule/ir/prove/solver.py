@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ferrule.ir.prove.terms import Atom, Cond, Poly, Term, atoms_of, cone, conjuncts, text
@@ -17,6 +17,8 @@ _ATTEMPTS = (
     {"rlimit": 400_000, "arith.solver": 2},
     {"rlimit": 1_000_000, "random_seed": 1},
 )
+#: Products of variables are first taken as unknowns, which most proofs can do with, and z3 isn't lost in.
+_LINEAR = {"rlimit": 100_000, "arith.nl": False}
 _MILLISECONDS = 10_000
 #: For all the questions about one kernel.
 _TOTAL_EFFORT = 20_000_000
@@ -57,11 +59,18 @@ class Question:
         other.atoms = (set(self.atoms[0]), set(self.atoms[1]))
         return other
 
-    def script(self) -> str:
-        first, second = map(cone, self.atoms)
+    def is_linear(self) -> bool:
+        return not any(atom.outline for atom in cone(self.atoms[0] | self.atoms[1]))
+
+    def script(self, *, outline: bool = False) -> str:
+        first, second = (cone(atoms, outline=outline) for atoms in self.atoms)
         declared = set(first)
-        parts = [atom.script.replace("@", SIDES[0]) for atom in first]
-        parts += [a.script.replace("@", SIDES[1]) for a in second if a.name[-1] == "@" or a not in declared]
+        second = [atom for atom in second if atom.private or atom not in declared]
+        parts = [
+            a.told(outline).script.replace("@", s)
+            for s, atoms in zip(SIDES, (first, second), strict=True)
+            for a in atoms
+        ]
         return "".join(parts + [f"(assert {claim})" for claim in self.claims])
 
 
@@ -77,15 +86,25 @@ class Answer:
 class Solver:
     def __init__(self) -> None:
         self.budget = _TOTAL_EFFORT
+        self.settled: dict[tuple[str, bool], Answer] = {}
 
     def ask(self, question: Question, *, model: bool = False, patient: bool = True) -> Answer:
+        """An outline leaves facts out, so only its `impossible` says anything of the question itself."""
         if "false" in question.claims:
             return Answer(True)
-        script, answer = question.script(), Answer(False)
-        for settings in _ATTEMPTS if patient else _ATTEMPTS[:1]:
+        if not (model or question.is_linear()):
+            if self.answer(question.script(outline=True), (_LINEAR,), False).impossible:
+                return Answer(True)
+            if not patient:
+                return Answer(False)
+        return self.answer(question.script(), _ATTEMPTS if patient else _ATTEMPTS[:1], model)
+
+    def answer(self, script: str, attempts: Sequence[dict[str, int]], model: bool) -> Answer:
+        answer = self.settled.get((script, model), Answer(False))
+        for settings in attempts:
             if self.budget > 0 and not (answer.possible or answer.impossible):
                 with _lock:
-                    answer = self.attempt(script, settings, model)
+                    answer = self.settled[script, model] = self.attempt(script, settings, model)
         return answer
 
     def attempt(self, script: str, settings: dict[str, int], model: bool) -> Answer:
@@ -102,12 +121,14 @@ class Solver:
             result == z3.unsat, None if result != z3.sat else _values(solver.model()) if model else {}
         )
 
-    def proves(self, path: Cond, cond: Cond) -> bool:
+    def proves(self, path: Cond, cond: Cond, *, patient: bool = True) -> bool:
         """Whether `cond` holds wherever `path` does."""
         if follows(path, cond):
             return True
+        if path is True and cond is False:
+            return False
         question = Question(path)
-        return self.ask(question.claim(f"(not {question.at(0, cond)})")).impossible
+        return self.ask(question.claim(f"(not {question.at(0, cond)})"), patient=patient).impossible
 
 
 def follows(path: Cond, cond: Cond) -> bool:

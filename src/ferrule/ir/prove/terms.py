@@ -9,15 +9,34 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 #: The bound of an atom that has none.
 ENDLESS = 1 << 256
 
 
+class Outline(NamedTuple):
+    """What linear reasoning is told of an atom, in place of its definition."""
+
+    script: str
+    parts: tuple[Atom, ...]
+
+
 class Atom:
-    __slots__ = ("conjuncts", "high", "low", "name", "negation", "parts", "script", "serial", "slack")
+    __slots__ = (
+        "conjuncts",
+        "high",
+        "low",
+        "name",
+        "negation",
+        "outline",
+        "parts",
+        "script",
+        "serial",
+        "slack",
+    )
 
     def __init__(self, serial: int, name: str, parts: Iterable[Atom], low: int = 0, high: int = 1) -> None:
         self.serial = serial
@@ -26,10 +45,19 @@ class Atom:
         self.low = low
         self.high = high
         self.script = ""
+        self.outline: Outline | None = None
         #: For a condition: what it joins by `and`, what it negates, or what it says isn't negative.
         self.conjuncts: tuple[Atom, ...] = ()
         self.negation: Atom | None = None
         self.slack: Poly | None = None
+
+    def told(self, outline: bool) -> Atom | Outline:
+        return self.outline if outline and self.outline else self
+
+    @property
+    def private(self) -> bool:
+        """It may differ between two invocations."""
+        return self.name[-1] == "@"
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -79,6 +107,16 @@ class Poly:
             terms[monomial] = terms.get(monomial, 0) + a * b
         return Poly(terms)
 
+    def __divmod__(self, divisor: Poly) -> tuple[Poly, Poly]:
+        """Long division: no term of the remainder is a multiple of the divisor's leading term."""
+        lead = max(divisor.terms, key=_rank)
+        wanted, unit, quotient, rest = Counter(lead), divisor.terms[lead], poly(0), self
+        while found := [m for m, c in rest.terms.items() if c % unit == 0 and wanted <= Counter(m)]:
+            top = max(found, key=_rank)
+            part = Poly({tuple((Counter(top) - wanted).elements()): rest.terms[top] // unit})
+            quotient, rest = quotient + part, rest - part * divisor
+        return quotient, rest
+
 
 Cond: TypeAlias = Atom | bool
 Term: TypeAlias = Poly | Cond
@@ -86,6 +124,10 @@ Term: TypeAlias = Poly | Cond
 
 def _serial(atom: Atom) -> int:
     return atom.serial
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[int]]:
+    return len(monomial), [atom.serial for atom in reversed(monomial)]
 
 
 def poly(value: Poly | Atom | int) -> Poly:
@@ -111,18 +153,29 @@ def definition(atom: Atom, sort: str, body: str) -> str:
     return f"(declare-const {atom.name} {sort})(assert (= {atom.name} {body}))"
 
 
+def _declaration(atom: Atom) -> str:
+    upper = text(atom.high) if atom.high < ENDLESS else ""
+    return f"(declare-const {atom.name} Int)(assert (<= {text(atom.low)} {atom.name} {upper}))"
+
+
+def _ranges(args: Sequence[Term | int]) -> str:
+    """The intervals of the products, for a solver that doesn't look inside them."""
+    products = (Poly({m: 1}) for arg in args if isinstance(arg, Poly) for m in arg.terms if len(m) > 1)
+    return "".join(f"(assert (<= {text(p.low)} {text(p)} {text(p.high)}))" for p in products)
+
+
 def atoms_of(*terms: Term | int) -> list[Atom]:
     return [
         a for t in terms for a in (t.atoms if isinstance(t, Poly) else [t] if isinstance(t, Atom) else [])
     ]
 
 
-def cone(atoms: Iterable[Atom]) -> list[Atom]:
+def cone(atoms: Iterable[Atom], *, outline: bool = False) -> list[Atom]:
     """The atoms and all that they are defined by, each after its parts."""
     seen = set(atoms)
     pending = list(seen)
     while pending:
-        for part in pending.pop().parts:
+        for part in pending.pop().told(outline).parts:
             if part not in seen:
                 seen.add(part)
                 pending.append(part)
@@ -146,13 +199,12 @@ class Terms:
         self._known: dict[str, Atom] = {}
 
     def atom(self, parts: Sequence[Atom], low: int = 0, high: int = 1, *, private: bool = False) -> Atom:
-        serial, private = next(self._serials), private or any(part.name[-1] == "@" for part in parts)
+        serial, private = next(self._serials), private or any(part.private for part in parts)
         return Atom(serial, f"a{serial}{'@' * private}", parts, low, high)
 
     def free(self, low: int, high: int, *, private: bool = True, parts: Sequence[Atom] = ()) -> Atom:
         atom = self.atom(parts, low, high, private=private)
-        upper = text(high) if high < ENDLESS else ""
-        atom.script = f"(declare-const {atom.name} Int)(assert (<= {text(low)} {atom.name} {upper}))"
+        atom.script = _declaration(atom)
         return atom
 
     def define(
@@ -162,10 +214,20 @@ class Terms:
         if body not in self._known:
             atom = self._known[body] = self.atom(atoms_of(*args), low, high)
             atom.script = definition(atom, sort, body)
+            if ranges := _ranges(args):
+                atom.outline = Outline(atom.script + ranges, atom.parts)
         return self._known[body]
 
     def integer(self, pattern: str, args: Sequence[Term | int], low: int, high: int) -> Poly:
         return poly(low) if low == high else poly(self.define("Int", pattern, args, low, high))
+
+    def opaque(self, pattern: str, args: Sequence[Term | int], low: int, high: int) -> Poly:
+        """The same, for what z3 finds hard. An outline has only its interval."""
+        if low == high:
+            return poly(low)
+        atom = self.define("Int", pattern, args, low, high)
+        atom.outline = Outline(_declaration(atom), ())
+        return poly(atom)
 
     def function(self, key: str, args: Sequence[Poly], low: int, high: int) -> Atom:
         """An unknown function, which has one range wherever its `key` is used. It names its arguments too."""

@@ -93,7 +93,9 @@ class _Kernel:
         """Tiles of one height, and lower ones if there would be too few to share among threads."""
         wanted = minimum(ceildiv(_FEW_TILES, maximum(other_tiles, 1)), floordiv(rows, 8 * self.rows_at_once))
         count = maximum(ceildiv(rows, self.height), wanted, 1)
-        return self.rows_at_once * maximum(ceildiv(rows, count * self.rows_at_once), 1)
+        blocks = maximum(ceildiv(rows, count * self.rows_at_once), 1)
+        # The limit is never what decides, but it shows the prover that the tile fits its buffer.
+        return self.rows_at_once * minimum(blocks, self.height // self.rows_at_once)
 
     def pack(self, stretch: Span, columns: Span, panel: Value) -> None:
         builder, even = self.builder, self.even
