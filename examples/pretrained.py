@@ -10,7 +10,7 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 import ferrule as fr
 
-FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt", "model.safetensors*"]
+FILES = ["*config.json", "tokenizer.json", "vocab.txt", "chat_template.jinja", "model.safetensors*"]
 SHARDS = "model-*-of-*.safetensors"
 #: Settings that change the architecture, each with the one value that the example implements.
 REQUIRED = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
@@ -36,7 +36,7 @@ class Config:
 
 class Weights(dict[str, fr.Array]):
     def __missing__(self, name: str) -> fr.Array:
-        raise InputError(f"the checkpoint has no {name}, which its config.json calls for")
+        raise InputError(f"the checkpoint has no {name}, which its config calls for")
 
 
 def find_model(name_or_folder: str) -> Path:

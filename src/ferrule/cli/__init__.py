@@ -21,6 +21,8 @@ COMMANDS: dict[str, str] = {
     "view": "write one HTML file that shows a model's modules, data flow and findings",
     "verify": "verify every kernel in a Python file",
     "dtypes": "list the data types, and which device holds each",
+    "inspect": "list the tensors of a checkpoint, without reading their data",
+    "quantize": "write a checkpoint as GGUF, with its matrices in a block format",
     "explain": "say what a rule's code means",
 }
 

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,16 +17,21 @@ from ferrule.array.conversion import asarray
 from ferrule.array.core import Array
 from ferrule.errors import FileError, LfsPointerError, UnsupportedFileDTypeError
 from ferrule.errors.sites import public
-from ferrule.io import numpy_format, safetensors_format
+from ferrule.io import gguf_format, numpy_format, safetensors_format
 from ferrule.io.faults import as_path, damaged, pickled, system_errors_reported
-from ferrule.io.shards import checkpoint_in, read_index
+from ferrule.io.shards import checkpoint_in, gguf_parts, read_index
 from ferrule.io.stored import Stored
+from ferrule.quantization import QuantizedArray
+from ferrule.quantization.formats import FORMATS
 
+_GGUF = b"GGUF"
 _FORMATS = {
+    _GGUF: gguf_format.contents,
     rb"\x93NUMPY": numpy_format.npy_contents,
     rb"PK(\x03\x04|\x05\x06)": numpy_format.npz_contents,
     rb".{8}\{": safetensors_format.contents,  # the header's length, then its JSON
 }
+_BLOCK_TYPES = ("q", "iq", "tq", "nvfp", "GGUF")
 _LFS_POINTER = b"version https://git-lfs"
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 #: Users know the tokens `f16` and `bf16` by these names.
@@ -34,20 +39,23 @@ _FLOAT_TOKEN = re.compile(r"^(b?)f(\d+)$")
 
 
 @public
-def load(path: str | os.PathLike[str]) -> dict[str, Array]:
-    """The arrays of a safetensors file, a sharded index, a folder that holds either, a `.npy` or a `.npz`.
+def load(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The arrays of a safetensors or GGUF file, a sharded index, a folder with one of those, a `.npy` or a `.npz`.
 
+    A tensor in a block format is a `QuantizedArray`.
     Except from `.npz` they are mapped, not copied: replace the file, as `save` does, and never write over
     it while they are in use. The array of a `.npy` file is named by the file's stem.
     """
     path = as_path(path)
     with _contents(path) as contents:
         held = {name: _held_dtype(path, name, stored.dtype) for name, stored in contents.items()}
-        # Some writers don't pad their header. Such data is copied once here, and not on every call.
-        return {
-            name: asarray(np.require(stored.read(held[name]), requirements="A"))
-            for name, stored in contents.items()
-        }
+        return {name: _array(stored, held[name]) for name, stored in contents.items()}
+
+
+def _array(stored: Stored, dtype: dtypes.DType) -> Array | QuantizedArray:
+    # Some writers don't pad their header. Such data is copied once here, and not on every call.
+    array = asarray(np.require(stored.read(dtype), requirements="A"))
+    return QuantizedArray(array, stored.dtype) if stored.dtype in FORMATS else array
 
 
 @public
@@ -60,7 +68,27 @@ def read_header(path: str | os.PathLike[str]) -> dict[str, tuple[str, tuple[int,
         return {name: (stored.dtype, stored.shape) for name, stored in contents.items()}
 
 
+@public
+def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The keys and values of a GGUF file; any other checkpoint gives none. Numbers keep their NumPy types."""
+    path = as_path(path)
+    with system_errors_reported(path, "read"), ExitStack() as files:
+        path = gguf_parts(checkpoint_in(path) if path.is_dir() else path)[0]
+        file = _open(path, files)
+        return gguf_format.metadata(path, file) if _first_bytes(file).startswith(_GGUF) else {}
+
+
 def _held_dtype(path: Path, name: str, token: str) -> dtypes.DType:
+    if token in FORMATS:
+        return dtypes.uint8
+    if token.startswith(_BLOCK_TYPES):
+        raise UnsupportedFileDTypeError(
+            f"{name!r} in {path} is {token}, a block type that Ferrule doesn't read",
+            path=str(path),
+            name=name,
+            dtype=token,
+            fix=f"get the model in one of {', '.join(FORMATS)}",
+        )
     for dtype in dtypes.ALL + dtypes.EXTENDED:
         if token in (dtype.token, dtype.name) and not dtype.is_packed:
             return dtype
@@ -79,7 +107,10 @@ def _contents(path: Path) -> Iterator[dict[str, Stored]]:
     with system_errors_reported(path, "read"), ExitStack() as files:
         if path.is_dir():
             path = checkpoint_in(path)
-        yield _sharded(path, files) if path.suffix == ".json" else _single(path, files)
+        if path.suffix == ".json":
+            yield _sharded(path, files)
+        else:
+            yield {name: x for part in gguf_parts(path) for name, x in _single(part, files).items()}
 
 
 def _sharded(index: Path, files: ExitStack) -> dict[str, Stored]:
@@ -102,7 +133,7 @@ def _single(path: Path, files: ExitStack) -> dict[str, Stored]:
     if len(start) <= 8:
         raise damaged(path, f"it has only {len(start)} bytes")
     raise FileError(
-        f"{path} is not a safetensors, .npy or .npz file: it starts with {start!r}",
+        f"{path} is not a safetensors, GGUF, .npy or .npz file: it starts with {start!r}",
         path=str(path),
         fix="check that the download succeeded, or convert the file",
     )

@@ -15,9 +15,19 @@ _CHECKPOINTS = (
     "model.safetensors.index.json",
     "*.safetensors.index.json",
     "*.safetensors",
+    "*-00001-of-*.gguf",
+    "*.gguf",
 )
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 _SHARD = re.compile(r"-\d+-of-\d+\.safetensors$")
+_GGUF_PART = re.compile(r"(.*)-\d{5}-of-(?!0{5})(\d{5})\.gguf", re.DOTALL)
+
+
+def gguf_parts(path: Path) -> list[Path]:
+    """The files that a checkpoint was split into, if this is named as one of them."""
+    if not (match := _GGUF_PART.fullmatch(path.name)):
+        return [path]
+    return [path.with_name(f"{match[1]}-{i + 1:05}-of-{match[2]}.gguf") for i in range(int(match[2]))]
 
 
 def checkpoint_in(folder: Path) -> Path:
@@ -29,7 +39,7 @@ def checkpoint_in(folder: Path) -> Path:
         if path.suffix in _PICKLES:
             raise pickled(path)
     raise MissingFileError(
-        f"{folder} holds no .safetensors file", path=str(folder), fix="pass the file that you mean"
+        f"{folder} holds no .safetensors or .gguf file", path=str(folder), fix="pass the file that you mean"
     )
 
 
