@@ -1,4 +1,7 @@
-"""Train a small convolutional classifier on scikit-learn's 8 x 8 images of digits, and plot its loss."""
+"""Train a small convolutional classifier on scikit-learn's 8 x 8 images of digits, and plot its loss.
+
+Under `mpiexec -n N`, each rank takes its share of every batch, and the steps are those of one process.
+"""
 
 import argparse
 import math
@@ -11,12 +14,13 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import ferrule as fr
+from ferrule import distributed as dist
 from ferrule import nn, optim, random
 
-EPOCHS, BATCH = 15, 50
+EPOCHS, BATCH, FEATURES = 15, 50, 32 * 4 * 4
 
 #: The shape of each layer's weight, outputs first.
-LAYERS = {"conv1": (16, 1, 3, 3), "conv2": (32, 16, 3, 3), "dense": (10, 32 * 4 * 4)}
+LAYERS = {"conv1": (16, 1, 3, 3), "conv2": (32, 16, 3, 3), "dense": (10, FEATURES)}
 
 
 def initial_layer(key, shape):
@@ -25,18 +29,17 @@ def initial_layer(key, shape):
     return weight, fr.zeros(shape[0], fr.float32)
 
 
-def predict(params, images, key=None):
-    """A score for each digit. Given a key it drops features at random, as training needs."""
+def predict(params, images, mask=1):
+    """A score for each digit. In training, the mask drops features at random."""
     x = nn.relu(nn.conv2d(images, *params["conv1"], padding=1))
     x = nn.relu(nn.conv2d(x, *params["conv2"], padding=1))
-    x = fr.reshape(nn.max_pool2d(x, 2), (x.shape[0], -1))
-    if key is not None:
-        x = nn.dropout(key, x, 0.3)
-    return nn.linear(x, *params["dense"])
+    x = fr.reshape(nn.max_pool2d(x, 2), (x.shape[0], FEATURES))
+    return nn.linear(x * mask, *params["dense"])
 
 
-def loss_of(params, images, labels, key=None):
-    return nn.cross_entropy(predict(params, images, key), labels)
+def loss_share(params, images, labels, mask, batch_size):
+    """What these images add to the mean loss of their batch."""
+    return nn.cross_entropy(predict(params, images, mask), labels, reduction="sum") / batch_size
 
 
 @fr.jit
@@ -58,21 +61,26 @@ def train(images, labels, held_out, seed):
     state = optimizer.init(params)
 
     # The batch size is symbolic, so the short batch that ends an epoch needs no second compilation.
-    @fr.jit(shapes={"images": "n 1 8 8", "labels": "n"})
-    def step(params, state, images, labels):
+    @fr.jit(shapes={"images": "n 1 8 8", "labels": "n", "rows": "n"})
+    def step(params, state, images, labels, rows, batch_size):
+        # An image's mask goes by its row in the whole batch, so it doesn't matter which rank has the image.
         key = random.fold_in(dropout_key, state["step"])
-        loss, grads = fr.value_and_grad(loss_of)(params, images, labels, key)
+        mask = nn.dropout(key, fr.ones((BATCH, FEATURES), fr.float32), 0.3)[rows]
+        loss, grads = dist.all_reduce(fr.value_and_grad(loss_share)(params, images, labels, mask, batch_size))
         return *optimizer.step(params, optim.clip_by_global_norm(grads, 1.0), state), loss
 
     losses, scores = [], []
-    for epoch in track(range(EPOCHS), "Training"):
+    for epoch in track(range(EPOCHS), "Training", disable=dist.rank() > 0):
         order = np.asarray(random.permutation(random.fold_in(order_key, epoch), len(images)))
         for start in starts:
             batch = order[start : start + BATCH]
-            params, state, loss = step(params, state, images[batch], labels[batch])
+            rows = np.array_split(np.arange(len(batch)), dist.size())[dist.rank()]
+            own = batch[rows]
+            params, state, loss = step(params, state, images[own], labels[own], rows, len(batch))
             losses.append(float(loss))
         scores.append([float(value) for value in evaluate(params, *held_out)])
-    print(f"Steps: {len(losses)}. Compilations of the step: {step.stats.compilations}.")
+    if dist.rank() == 0:
+        print(f"Steps: {len(losses)}. Compilations of the step: {step.stats.compilations}.")
     return np.array(losses), np.array(scores)
 
 
@@ -100,6 +108,8 @@ def main(argv=None):
         pixels, digits.target, test_size=0.25, stratify=digits.target, random_state=0
     )
     losses, scores = train(images, labels, (test_images, test_labels), args.seed)
+    if dist.rank() > 0:
+        return
     print(f"Held-out accuracy: {scores[-1, 1]:.1%} of {len(test_labels)} images.")
     plot(losses, scores, args.plot)
     print(f"The loss is plotted in {args.plot}.")

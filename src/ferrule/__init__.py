@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from ferrule import dtypes, errors, extend, fft, linalg, nn, optim, random, special
+from ferrule import distributed, dtypes, errors, extend, fft, linalg, nn, optim, random, special
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
 from ferrule.array.core import Array
@@ -80,6 +80,7 @@ __all__ = [
     "dequantize",
     "detach",
     "devices",
+    "distributed",
     "dtypes",
     "e",
     "einsum",

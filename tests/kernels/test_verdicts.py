@@ -134,7 +134,7 @@ def test_near_twins(expected, body, old, new):
     [
         ("V034", "y = fr.float64(t)", {"dtypes": [fr.float32]}, {"dtypes": [fr.float64]}),
         ("V041", "y = k.subgroup_add(t)", {"subgroups": False}, {}),
-        ("V046", "k.all_reduce(c, g)", {}, {"collectives": True}),
+        ("V046", "k.all_reduce(c, g)", {"collectives": False}, {}),
         (
             "V031",
             "k.extension('a', 'b')",

@@ -173,6 +173,14 @@ class ExchangeError(ValidationError, BufferError):
     """Memory that can't be shared with another library in the way that was asked."""
 
 
+class CollectiveMismatchError(ValidationError, ValueError):
+    """Two `ranks` disagree on a collective. `calls` says what each of them is doing."""
+
+    phase: Phase | None = Phase.EXECUTION
+    ranks: tuple[int, int]
+    calls: tuple[str, str]
+
+
 class UnsupportedError(Error, NotImplementedError):
     kind = ErrorKind.UNSUPPORTED
 

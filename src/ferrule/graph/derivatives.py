@@ -144,7 +144,7 @@ def _pull_back(
     """Where the node's cotangent goes next."""
     if isinstance(node.primitive, Opaque):
         found = [total(parts.pop((node, i), [])) for i in range(len(node.results))]
-        if not any(found):
+        if not any(found) and not node.primitive.communicates(node):  # another process may have a cotangent
             return []
         cotangents = [part or full(kind, 0) for part, kind in zip(found, node.results, strict=True)]
         pulled = node.primitive.transpose_all(work, node, cotangents, linear)

@@ -55,6 +55,9 @@ class Native:
 class Definition(abc.ABC):
     """What the compiler asks of an operation. A rule is a graph, or None if there is none."""
 
+    #: Other processes take part in it, so it isn't a function of its operands alone.
+    communicates = False
+
     @abc.abstractmethod
     def result_types(
         self, rules: Rules, operands: Sequence[Typed], attributes: Attributes
@@ -147,6 +150,9 @@ class Extension(WithRules):
         types = self.infer_all(Rules(self.name), *operands, **attrs)
         with np.errstate(all="ignore"):
             return tuple(definition(**attrs).compute(args, types, attrs["attributes"]))
+
+    def communicates(self, node: Node) -> bool:
+        return definition(**node.attrs).communicates
 
     def failure(self, node: Node, first: int, second: int) -> Error:
         error = definition(**node.attrs).error_for(first)

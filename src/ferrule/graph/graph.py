@@ -47,6 +47,10 @@ class Graph:
         nested = (check for node in self.effects for graph in subgraphs(node) for check in graph.checks)
         return [*(node for node in self.effects if node.primitive.can_fail), *nested]
 
+    @functools.cached_property
+    def communicates(self) -> bool:
+        return any(node.primitive.communicates(node) for node in self.effects)
+
     def rewrite(self, change: Callable[[Node, Node], Node]) -> Graph:
         """Replace each node by `change(original, copy)`, where the copy already has the new arguments."""
         new: dict[Node, Node] = {}

@@ -230,6 +230,10 @@ class Primitive:
         """Whether the node runs even if nothing uses its result."""
         return self.can_fail
 
+    def communicates(self, node: Node) -> bool:
+        """Whether other processes take part in the node. It then runs as often as it was called, no more or less."""
+        return False
+
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         rules = Rules(self.name)
         result = self.infer(rules, *args, **attrs)

@@ -52,6 +52,9 @@ class Opaque(Primitive):
     def is_effect(self, node: Node) -> bool:
         return self.can_fail or any(graph.checks or graph.guards for graph in subgraphs(node))
 
+    def communicates(self, node: Node) -> bool:
+        return any(graph.communicates for graph in subgraphs(node))
+
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         rules = Rules(self.name)
         types = tuple(self.infer_all(rules, *args, **attrs))

@@ -36,6 +36,7 @@ from ferrule.ir.verify import Fault, Options, Report, check_form
 from ferrule.ir.verify.limits import check_limits as check_size
 from ferrule.ir.verify.report import Findings, Witness, kernel_error
 from ferrule.kernels.arguments import Arguments, Blank
+from ferrule.kernels.collectives import has_collectives, phases, run_phases
 from ferrule.kernels.frontend.source import Helper, Source
 from ferrule.kernels.frontend.statements import Translation, translate
 from ferrule.kernels.launch import Launchable, check_limits, kernel_call
@@ -94,6 +95,16 @@ class _Version:
         if self.proof.report.errors:
             raise kernel_error(self.kernel.name, self.proof.report.errors, phase=Phase.COMPILE)
         return Launchable(self.kernel, self.proof)
+
+    @functools.cached_property
+    def phases(self) -> list[Kernel | ir.Collective]:
+        """If there are collectives: those, and the kernels between them."""
+        if not has_collectives(self.kernel.body):
+            return []
+        if errors := self.proof.report.errors:
+            raise kernel_error(self.kernel.name, errors, phase=Phase.COMPILE)
+        options = vars(self.options)
+        return [Kernel(x, **options) if isinstance(x, KernelIR) else x for x in phases(self.kernel)]
 
     def warn(self) -> None:
         reasons = self.proof.report.reasons
@@ -178,6 +189,8 @@ class Kernel:
         Gives what the kernel declares with `output`: None, an array, or a tuple of them.
         """
         version = self._current()
+        if version.phases:
+            return self._in_phases(Kernel.launch, args, groups, keywords)
         launchable = version.launchable
         arguments = Arguments(version.kernel, self._signature, args, keywords)
         grid = arguments.grid(groups, version.dispatch, version.axes)
@@ -194,6 +207,8 @@ class Kernel:
     def interpret(self, /, *args: Any, groups: Any = None, **keywords: Any) -> Any:
         """`launch` in the reference interpreter, which raises at the first race or other fault that it sees."""
         version = self._current()
+        if version.phases:
+            return self._in_phases(Kernel.interpret, args, groups, keywords)
         kernel = version.plain
         arguments = Arguments(version.kernel, self._signature, args, keywords)
         grid: Any = arguments.grid(groups, version.dispatch, version.axes)
@@ -206,6 +221,13 @@ class Kernel:
         memory = {name: Memory(x.reshape(-1), x.shape) for name, x in data.items()}
         Run(kernel, memory, [scalar.item() for scalar in arguments.scalars], grid, version.stop).run()
         return arguments.finish([Array(data[b.name]) for b in kernel.parameters if not b.is_constant])
+
+    def _in_phases(self, run: Callable[..., Any], args: Any, groups: Any, keywords: dict[str, Any]) -> Any:
+        version = self._current()
+        arguments = Arguments(version.kernel, self._signature, args, keywords)
+        return run_phases(
+            version.phases, arguments, arguments.grid(groups, version.dispatch, version.axes), run
+        )
 
     @public_in(Phase.EXECUTION)
     def replay(self, witness: Witness) -> None:

@@ -96,7 +96,8 @@ class _Rebuilder:
         return self.improve(Node(primitive, args, attrs, result))
 
     def improve(self, node: Node) -> Node:
-        key = (node.primitive, node.args, *node.attrs.items())
+        alone = node.primitive.communicates(node)  # a repeat may meet other data in another process
+        key = (node,) if alone else (node.primitive, node.args, *node.attrs.items())
         if key not in self.made:
             rewrites = () if _is_final(node) else (rule(self, node) for rule in _RULES)
             self.made[key] = next(filter(None, rewrites), node)

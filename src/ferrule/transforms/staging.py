@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -191,7 +191,14 @@ def start_replay(
     if runs_now(arrays, {}):  # no outer trace needs to see the work that has been done already
         for node, value in staged.known.items():
             replay.values[node] = [*map(Array, value)] if node.results else Array(value)
+        replay.values |= _repeats(graph, staged.known, replay)
     replay.of((), graph.effects if effects is None else effects)
     for guard in graph.guards:
         require(substituted(guard, replay.sizes))
     return replay
+
+
+def _repeats(graph: Graph, known: Iterable[Node], replay: Replay) -> dict[Node, Any]:
+    """The values of copies of nodes that have communicated already. A copy shares its original's attributes."""
+    done = {id(node.attrs): node for node in known if node.results and node.primitive.communicates(node)}
+    return {node: replay.values[done[id(node.attrs)]] for node in graph.effects if id(node.attrs) in done}

@@ -86,6 +86,7 @@ class _Host:
             self.blocks[slot] = 0
         self.words[0] = self.status
         self.check_guards()
+        self.find_blas_early()
         self.steps(self.plan.steps)
         self.give_results()
         self.release_from(outputs)
@@ -93,6 +94,13 @@ class _Host:
         self.status[0] = abi.MISMATCH
         fn.start(self.failed)
         self.release_from(0)
+
+    def find_blas_early(self) -> None:
+        """A call that finds BLAS missing starts again, which it can't once it has talked to other processes."""
+        steps = walk(self.plan.steps) if self.plan.graph.communicates else ()
+        if any(isinstance(step, Gemm) or (isinstance(step, Foreign) and step.blas) for step in steps):
+            self.fn.jump_if(self.fn.call("i64", "ferrule_blas_enter", self.status).ne(abi.OK), self.failed)
+            self.fn.call("void", "ferrule_blas_leave")
 
     def release_from(self, first: int) -> None:
         with self.fn.range(first, self.slot_count) as slot:

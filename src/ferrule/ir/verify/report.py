@@ -20,7 +20,7 @@ class Options:
     """The engine's capabilities, which by default are the CPU's, and what the caller allows."""
 
     subgroups: bool = True
-    collectives: bool = False
+    collectives: bool = True
     #: The types that a cast may give, or None for all.
     dtypes: Collection[DType] | None = None
     allow_shadowing: bool = False

@@ -33,6 +33,10 @@ class Runtime:
     def words(self, name: str) -> Any:
         return ctypes.cast(self._library[name], ctypes.POINTER(ctypes.c_int64))
 
+    def limit_threads(self, count: int) -> None:
+        """Workers that have started already stay asleep."""
+        self._threads = self.words(threads.STATE)[threads.WANTED] = min(self._threads, count)
+
     def trim(self) -> None:
         ctypes.CFUNCTYPE(None)(self._library["ferrule_trim"])()
 

@@ -1,0 +1,90 @@
+"""Groups of ranks, and the MPI communicator behind each."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.distributed import agreement, job
+from ferrule.errors import ArgumentError, RuntimeStateError
+from ferrule.errors.sites import public
+
+#: By the names of their groups. None is ever freed, since a compiled program may hold it.
+_communicators: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Ranks that take part in a collective. `world`, `alone` and `split` give them."""
+
+    #: The members' ranks in the world, in their order in the group.
+    ranks: tuple[int, ...]
+    #: This process's place among them.
+    rank: int
+
+    @property
+    def size(self) -> int:
+        return len(self.ranks)
+
+    @functools.cached_property
+    def _name(self) -> str:
+        """What graphs know it by: the same in every member, and in the next job."""
+        in_order = self.ranks == tuple(range(self.ranks[0], self.ranks[-1] + 1))
+        return f"{self.ranks[0]} to {self.ranks[-1]}" if in_order else ", ".join(map(str, self.ranks))
+
+
+@functools.cache
+def _world() -> Group:
+    if (everyone := job.join()) is None:
+        return Group((0,), 0)
+    atexit.register(lambda: agreement.take_leave(list(_communicators.values())))
+    return register(Group(tuple(range(everyone.size)), everyone.rank), everyone)
+
+
+@public
+def world() -> Group:
+    """Every rank of the job. The first use of `ferrule.distributed` waits for all of them."""
+    return _world()
+
+
+@public
+def alone() -> Group:
+    """This rank by itself."""
+    return Group((_world().rank,), 0)
+
+
+@public
+def rank(group: Group | None = None) -> int:
+    """This process's number, from 0."""
+    return as_group(group).rank
+
+
+@public
+def size(group: Group | None = None) -> int:
+    """How many ranks there are."""
+    return as_group(group).size
+
+
+def as_group(group: Any) -> Group:
+    if group is not None and not isinstance(group, Group):
+        raise ArgumentError(f"{group!r:.60} isn't a group", fix="pass what world, alone or split gave")
+    return group or _world()
+
+
+def register(group: Group, communicator: Any) -> Group:
+    """Groups with the same members in the same order are one group."""
+    if _communicators.setdefault(group._name, communicator) is not communicator:
+        communicator.Free()
+    return group
+
+
+def communicator_of(name: str) -> Any:
+    _world()
+    if name not in _communicators:
+        raise RuntimeStateError(
+            f"this process is in no group of the ranks {name}",
+            fix="start as many ranks, and split them in the same way, as when the program was made",
+        )
+    return _communicators[name]
