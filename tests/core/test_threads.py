@@ -107,3 +107,16 @@ def test_a_call_works_after_one_that_ran_out_of_memory():
         with pytest.raises((fr.errors.OutOfMemoryError, fr.errors.SizeOverflowError)):
             f(np.ones(2), k)
     assert f(np.ones(2), 1).tolist() == [[[2, 2]]]
+
+
+def test_blas_loads_without_its_package_which_can_still_be_imported():
+    script = """
+        import gc
+        z = np.full((40, 40), 1j)
+        found = fr.jit(lambda z: (z @ z)[0, 0] + fr.linalg.det(z[:1, :1]))(z).item()
+        alone = "scipy.linalg" not in sys.modules
+        import scipy.linalg.cython_blas, scipy.linalg.cython_lapack
+        bound = "dgemm" in scipy.linalg.cython_blas.__pyx_capi__
+        report([str(found), alone, bound, scipy.linalg.expm(np.zeros((2, 2))).trace(), gc.isenabled()])
+    """
+    assert processes.run(script) == ["(-40+1j)", True, True, 2, True]

@@ -72,9 +72,14 @@ def runs(labels: Labels, *layouts: Labels) -> tuple[Labels, ...]:
     """Cut `labels` into the longest runs that can act as one axis: each layout has a run whole or not at all."""
     cuts = {0, len(labels)}
     for layout in layouts:
-        places = [layout.index(label) if label in layout else -2 for label in labels]
-        cuts.update([i for i, (a, b) in enumerate(pairwise(places), 1) if b != a + 1 and b != a])
+        cuts.update(_breaks(labels, layout))
     return tuple([labels[start:end] for start, end in pairwise(sorted(cuts))])
+
+
+@functools.lru_cache(maxsize=4096)
+def _breaks(labels: Labels, layout: Labels) -> list[int]:
+    places = [layout.index(label) if label in layout else -2 for label in labels]
+    return [i for i, (a, b) in enumerate(pairwise(places), 1) if b != a + 1 and b != a]
 
 
 def among(labels: Labels, others: Labels | frozenset[int]) -> Labels:
@@ -106,10 +111,13 @@ class Forms:
     def cheapest(self, a: Operand, b: Operand, result: Labels) -> tuple[float, Step]:
         return min([self.loops(a, b, result), *self.matmuls(a, b, result)], key=lambda option: option[0])
 
-    def stock_product(self, a: Operand, b: Operand, kept: frozenset[int]) -> Matmul | None:
-        """A tiny product with both operands read through tables, so that its kernel depends on its sizes alone."""
+    def stock_product(self, a: Operand, b: Operand, kept: frozenset[int], whole: int) -> Matmul | None:
+        """A tiny product with both operands read through tables, so that its kernel depends on its sizes alone.
+
+        Plain matrices need no tables, but take them if that is lost in the `whole` path's multiply-adds.
+        """
         labels = a.layout + without(b.layout, a.layout)
-        if len(labels) <= 3 or self.size(labels) > min(self.max_table, _TINY):
+        if self.size(labels) > min(self.max_table, _TINY) or (len(labels) <= 3 and whole < _TINY * _TINY):
             return None
         step = plain_product(a, b, kept)
         batch = step.batch[0] if step.batch else ()

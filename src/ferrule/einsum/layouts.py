@@ -17,7 +17,7 @@ from ferrule.einsum.order import Network, Pair
 #: The layouts kept for a tensor.
 _BEAM = 6
 #: The pairs of operand layouts that are tried in all, beyond one a step. Steps get them by their share of work.
-_BUDGET = 100
+_BUDGET = 40
 
 
 class _Option(NamedTuple):
@@ -89,7 +89,7 @@ class _Search:
         self.options.append(dict(sorted(found.items(), key=lambda item: item[1].outlook)[:_BEAM]))
 
     def ways(self, tensor: int, a: Operand, b: Operand, kept: frozenset[int]) -> list[tuple[float, Step]]:
-        if stock := self.forms.stock_product(a, b, kept):
+        if stock := self.forms.stock_product(a, b, kept, self.total):
             return [(0, stock)]
         layouts = dict.fromkeys(self.candidates(tensor, a.layout, b.layout, kept))
         if tensor not in self.consumer:

@@ -219,6 +219,7 @@ def from_start(position: Dim, size: Dim) -> Dim:
     return position if low >= 0 else position + size if high < 0 else mod(position, size)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def flat_offset(index: Index, shape: Shape) -> Dim:
     """The position of `index` in row-major order."""
     offset: Dim = 0

@@ -15,7 +15,9 @@ _MAX_SPLITS = 8
 
 def normalize(nest: Nest) -> Nest:
     for _ in range(_MAX_SPLITS):
-        nest = next(_splits(nest), nest)
+        if (split := next(_splits(nest), None)) is None:
+            break
+        nest = split
     while merged := next(_merges(nest), None):
         nest = merged
     return nest

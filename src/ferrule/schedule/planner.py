@@ -5,33 +5,25 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ferrule.graph import ArrayType, Graph, Node, views
 from ferrule.graph.opaque import Opaque, result
 from ferrule.ir.verify import Verified
 from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.fusion import Group, fuse
-from ferrule.schedule.normalize import normalize
 from ferrule.schedule.plan import Copy, Launch, Step, Work
 from ferrule.schedule.reductions import expand_thin_products, merge_summed_products, split_long_reductions
-from ferrule.schedule.scalarize import scalarize
-from ferrule.schedule.sharing import without_sizes
+from ferrule.schedule.scalarize import BoundNest, scalarize_all
+from ferrule.schedule.sharing import Kernels
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import Dim
-
-#: A program's first kernels are each compiled for their own sizes.
-_EXACT_KERNELS = 12
 
 
 class Planner:
     def __init__(self, lower: Callable[[Nest], Work]) -> None:
         self.types: list[ArrayType] = []
         self.steps: list[Step] = []
-        self._lower = lower
-        self._lowered: dict[Any, Work] = {}
-        #: By the key of a nest without its sizes: None if only one has been met, and else the kernel for all.
-        self._shared: dict[Any, Work | None] = {}
+        self._kernels = Kernels(lower)
 
     def buffer(self, kind: ArrayType) -> int:
         """A new buffer, which gets its memory when it is first used."""
@@ -78,9 +70,12 @@ class Planner:
                 homes[node, index] = self.buffer(node.results[index] if node.results else node.type)
             return homes[node, index]
 
-        for group in fuse(graph):
+        groups = fuse(graph)
+        nests = scalarize_all(group for group in groups if group.opaque is None)
+        works = dict(zip(nests, self._kernels.for_all([bound.nest for bound in nests.values()]), strict=True))
+        for group in groups:
             if (node := group.opaque) is None:
-                self._fused(group, home)
+                self._fused(group, works[group], nests[group], home)
             elif node.primitive is views.update_slice:
                 self.copy(home(node.args[0]), home(node))
             else:
@@ -90,21 +85,8 @@ class Planner:
                 )
         return [home(node) for node in graph.outputs]
 
-    def _fused(self, group: Group, home: Callable[[Node], int]) -> None:
-        nest, arrays, origins = scalarize(group)
-        if (key := nest.key()) not in self._lowered:  # the layers of a model share their kernels
-            self._lowered[key] = self._lower_or_share(normalize(nest))
-        step = self._lowered[key].bind(dict(enumerate(map(home, arrays))), origins)
+    def _fused(self, group: Group, work: Work, bound: BoundNest, home: Callable[[Node], int]) -> None:
+        step = work.bind(dict(enumerate(map(home, bound.arrays))), bound.origins)
         if isinstance(step, Launch):
             step = replace(step, check=group.writes[0].target.node.attrs.get("check"))
         self.steps.append(step)
-
-    def _lower_or_share(self, nest: Nest) -> Work:
-        if (found := without_sizes(nest)) is None:
-            return self._lower(nest)
-        general, sizes = found
-        if (key := general.key()) not in self._shared or len(self._lowered) < _EXACT_KERNELS:
-            self._shared.setdefault(key, None)
-            return self._lower(nest)
-        shared = self._shared[key] = self._shared[key] or self._lower(general)
-        return shared.bind({b: b for b in range(len(nest.buffers))}, sizes)

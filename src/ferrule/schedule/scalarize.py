@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ferrule.dtypes import DType, bool_, int64, uint64
 from ferrule.dtypes.promotion import integer_range, real_part
@@ -31,6 +31,35 @@ class BoundNest(NamedTuple):
     arrays: tuple[Node, ...]
     #: The values of the symbols that stand for where a slice starts.
     origins: dict[Symbol, Dim]
+
+
+def scalarize_all(groups: Iterable[Group]) -> dict[Group, BoundNest]:
+    """Groups that differ only in their arrays, as the layers of a model do, get the very same nest."""
+    made: dict[Any, tuple[BoundNest, dict[Node, int]]] = {}
+    nests = {}
+    for group in groups:
+        key, numbers = _outline(group)
+        if (found := made.get(key)) is None:
+            found = made[key] = scalarize(group), numbers
+        (first, places), nodes = found, list(numbers)
+        nests[group] = first._replace(arrays=tuple([nodes[places[node]] for node in first.arrays]))
+    return nests
+
+
+def _outline(group: Group) -> tuple[Any, dict[Node, int]]:
+    """All that `scalarize` reads of a group, with numbers for its nodes; and those numbers."""
+    numbers: dict[Node, int] = {}
+
+    def placed(*elements: Element) -> tuple[Any, ...]:
+        return tuple([(numbers.setdefault(node, len(numbers)), at) for node, at in elements])
+
+    members = tuple(
+        (placed(element, *needs.operands, *needs.reads), needs.windows, needs.loops, needs.stops)
+        for element, needs in group.members.items()
+    )
+    operations = tuple((node.primitive, *node.attrs.items()) for node, _ in group.members)
+    writes = tuple(placed(*write) for write in group.writes)
+    return (group.loops, members, operations, writes, *[(x.shape, x.dtype) for x in numbers]), numbers
 
 
 def scalarize(group: Group) -> BoundNest:

@@ -5,6 +5,7 @@ A `Nest` says nothing of lanes, tiles or threads, so each engine's schedule star
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ferrule.schedule.access import Scope
 from ferrule.shapes import Dim, Symbol, symbols_of
 
 _serials = itertools.count()
+_NO_LOOPS: frozenset[Symbol] = frozenset()
 
 
 class Address(NamedTuple):
@@ -58,10 +60,11 @@ class Term(Scalar):
         self.dtype = dtype
         self.data = data
         self.serial = next(_serials)
-        inherited = frozenset[Symbol]().union(*(arg.loops for arg in args))
-        bound = data.loops if isinstance(data, Fold) else ()
         #: The loop variables that the value depends on.
-        self.loops: frozenset[Symbol] = inherited.difference(bound) | loop_variables(self.dims())
+        self.loops: frozenset[Symbol] = _NO_LOOPS.union(*[arg.loops for arg in args])
+        if data is not None:
+            bound = data.loops if isinstance(data, Fold) else ()
+            self.loops = self.loops.difference(bound) | loop_variables(self.dims())
 
     def dims(self) -> tuple[Dim, ...]:
         if isinstance(self.data, Address):
@@ -86,7 +89,7 @@ def index_term(dim: Dim) -> Term:
 
 
 def loop_variables(dims: Iterable[Dim]) -> frozenset[Symbol]:
-    return frozenset(symbol for symbol in symbols_of(dims) if symbol.extent is not None)
+    return frozenset([symbol for symbol in symbols_of(dims) if symbol.extent is not None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +113,10 @@ class Nest:
     buffers: tuple[DType, ...]
 
     def terms(self) -> list[Term]:
+        return [*self._terms]
+
+    @functools.cached_property
+    def _terms(self) -> list[Term]:
         return dependencies(value for output in self.outputs for value in output.values)
 
     def dims(self) -> list[Dim]:

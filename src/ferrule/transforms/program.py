@@ -19,6 +19,7 @@ from ferrule.options import Options
 from ferrule.schedule import prepare
 from ferrule.shapes import Values
 from ferrule.transforms.binding import bind, check_sizes, conform, failed_guard
+from ferrule.transforms.collector import collector_paused
 from ferrule.transforms.explain import explain
 
 
@@ -28,6 +29,7 @@ class Program:
     #: Set by `ferrule.saved`, which stands above all that a program may hold.
     _writer: Callable[[Program, str | os.PathLike[str]], None]
 
+    @collector_paused()
     def __init__(self, graph: Graph, captured: Sequence[Array] = ()) -> None:
         """`captured` are the values of the graph's last inputs."""
         self._source = graph

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 from ferrule.dtypes.promotion import real_part
 from ferrule.engines.cpu.runtime import abi, blas
 from ferrule.engines.llvm.operations import literal
 from ferrule.engines.llvm.sizes import Sizes
 from ferrule.engines.llvm.text import Function, Module, Value
 from ferrule.schedule.access import extent
-from ferrule.schedule.plan import Gemm
+from ferrule.schedule.plan import Gemm, Matrix
 from ferrule.shapes import Dim, Symbol, ceildiv, key_of, maximum, minimum, product, symbols_of
 
 
@@ -25,7 +27,25 @@ def groups(gemm: Gemm) -> Dim:
     return product(_counts(gemm))
 
 
-def scalars(gemm: Gemm) -> list[Symbol]:
+def task_of(gemm: Gemm) -> tuple[Gemm, list[Dim]]:
+    """The call with parameters for its sides and strides, so that many steps share it, and its words' values."""
+    values: dict[Symbol, Dim] = {}
+
+    def parameter(value: Dim) -> Symbol:
+        values[symbol := Symbol(f"#gemm{len(values)}")] = value
+        return symbol
+
+    matrices = tuple(
+        Matrix(place, offset, *(1 if stride == 1 else parameter(stride) for stride in strides))
+        for place, (_, offset, *strides) in enumerate(gemm.matrices)
+    )
+    rows, columns, depth = map(parameter, gemm.sizes)
+    task = Gemm(gemm.dtype, gemm.batch, (rows, columns, depth), matrices)
+    return task, [values.get(symbol, symbol) for symbol in _scalars(task)]
+
+
+@functools.lru_cache(maxsize=256)
+def _scalars(gemm: Gemm) -> list[Symbol]:
     """The sizes that follow the buffers in the task's words."""
     dims = [*_counts(gemm), *gemm.sizes, *(dim for matrix in gemm.matrices for dim in matrix[1:])]
     return sorted(symbols_of(dims).difference(gemm.batch), key=key_of)
@@ -34,7 +54,7 @@ def scalars(gemm: Gemm) -> list[Symbol]:
 def emit_gemm(module: Module, name: str, gemm: Gemm) -> None:
     fn = module.function(name, "void", abi.TASK, "internal")
     words, first, end = fn.args
-    known = {symbol: words[i] for i, symbol in enumerate(scalars(gemm), 1 + len(gemm.matrices))}
+    known = {symbol: words[i] for i, symbol in enumerate(_scalars(gemm), 1 + len(gemm.matrices))}
     counts = list(map(Sizes(fn, known).__getitem__, _counts(gemm)))
     with fn.range(first, end) as group:
         coordinates: list[Value] = []

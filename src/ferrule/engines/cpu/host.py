@@ -57,6 +57,7 @@ class _Host:
         widest = max((len(s.buffers) + len(self.dims_of(s)) for s in walk(plan.steps)), default=0)
         self.words = fn.stack("i64", 1 + widest)
         self.sizes: Sizes
+        self.gemms: dict[Gemm, str] = {}
         self.exits: list[str] = []
         self.polled = fn.stack("i64")
         self.polled.store(0)
@@ -147,7 +148,7 @@ class _Host:
             case Launch() | Foreign():
                 return (*step.scalars, step.groups, step.work)
             case Gemm():
-                return (*gemm.scalars(step), gemm.groups(step))
+                return (*gemm.task_of(step)[1], gemm.groups(step))
             case Allocate() | Copy(move=False):
                 return (byte_count(self.plan.buffers[step.buffers[0]]),)
             case Loop(turns=turns) if turns is not None:
@@ -239,9 +240,11 @@ class _Host:
         self.fn.start(self.exits.pop())
 
     def gemm(self, step: Gemm) -> None:
-        fn, name = self.fn, f"gemm{len(self.module.functions)}"
-        gemm.emit_gemm(self.module, name, step)
-        self.fill_words(step, gemm.scalars(step))
+        fn, (task, scalars) = self.fn, gemm.task_of(step)
+        if (name := self.gemms.get(task)) is None:
+            name = self.gemms[task] = f"gemm{len(self.gemms)}"
+            gemm.emit_gemm(self.module, name, task)
+        self.fill_words(step, scalars)
         fn.jump_if(fn.call("i64", "ferrule_blas_enter", self.status).ne(abi.OK), self.failed)
         fn.call("void", "ferrule_parallel", fn.symbol(name), self.words, self.sizes[gemm.groups(step)])
         fn.call("void", "ferrule_blas_leave")

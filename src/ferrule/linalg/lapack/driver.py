@@ -6,11 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from scipy.linalg import cython_lapack
-
 from ferrule.dtypes import DType, complex64, complex128, float32, float64, int32
 from ferrule.dtypes.promotion import real_part
 from ferrule.engines.cpu.runtime.cpython import capsule_pointer, keep_for_ever
+from ferrule.engines.cpu.runtime.scipy_modules import linalg_extension
 from ferrule.engines.cpu.target import compile_object, host_target, link
 from ferrule.engines.llvm.text import Function, Module, Operand, Value, Variable, element_of, lanes_of, vector
 from ferrule.linalg.lapack.statuses import NO_MEMORY, TOO_LARGE
@@ -116,7 +115,9 @@ class Driver:
         name = _PREFIXES[self.dtype] + (
             _COMPLEX_NAMES.get(routine, routine) if self.if_complex(1) else routine
         )
-        self.imports[f"ferrule_{name}"] = capsule_pointer(cython_lapack.__pyx_capi__[name])
+        self.imports[f"ferrule_{name}"] = capsule_pointer(
+            linalg_extension("cython_lapack").__pyx_capi__[name]
+        )
         asked = {i: self._answer(x.dtype) for i, x in enumerate(arguments) if isinstance(x, Work)}
 
         def call_with(spaces: dict[int, tuple[Matrix, Operand]]) -> Value:

@@ -12,6 +12,7 @@ from typing import Any
 from ferrule.dtypes import complex64, complex128, float32, float64
 from ferrule.engines.cpu.runtime import abi
 from ferrule.engines.cpu.runtime.cpython import capsule_pointer
+from ferrule.engines.cpu.runtime.scipy_modules import linalg_extension
 from ferrule.engines.llvm.text import Function, Module, Value
 
 STATE = "ferrule_blas"
@@ -62,8 +63,7 @@ def _define_leave(fn: Function) -> None:
 
 def load(state: Any) -> None:
     """Fill in the addresses."""
-    from scipy.linalg import cython_blas
-
+    cython_blas = linalg_extension("cython_blas")
     for dtype, prefix in _PREFIXES.items():
         state[GEMM[dtype]] = capsule_pointer(cython_blas.__pyx_capi__[f"{prefix}gemm"])
     # A lookup in SciPy's own extension finds the library that it links to, and not NumPy's copy.
