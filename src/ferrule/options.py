@@ -25,6 +25,8 @@ class Options:
     eager: str = "reference"
     #: Generated kernels get race and bounds proofs too.
     prove: bool = False
+    #: Large `float32` products on CUDA may round their operands to 11 bits, for tensor cores.
+    tf32: bool = False
 
     @classmethod
     def from_environment(cls) -> Options:
@@ -38,6 +40,7 @@ class Options:
             cpu=os.environ.get("FERRULE_CPU") or None,
             eager=_choice("FERRULE_EAGER", ("reference", "compiled")),
             prove=_choice("FERRULE_VERIFY", ("structure", "prove")) == "prove",
+            tf32=_choice("FERRULE_TF32", ("0", "1")) == "1",
         )
 
 

@@ -12,7 +12,6 @@ from ferrule.array.dispatch import apply, operation
 from ferrule.array.tracing import active
 from ferrule.dtypes import DType, as_dtype, float64, int64
 from ferrule.dtypes.promotion import DEFAULTS, integer_range, promote
-from ferrule.engines.devices import as_device
 from ferrule.errors import ArgumentError, DTypeError, Error, NumberOverflowError, ShapeError
 from ferrule.graph import Data, elementwise, indexing, shown, sources, views
 from ferrule.graph.elementwise import BROADCAST_FIX
@@ -161,7 +160,6 @@ def _stacked(rows: Sequence[core.Array]) -> core.Array:
 @operation
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> core.Array:
     """An array of `obj`. It shares a NumPy array's memory unless `copy` is true or the dtype changes."""
-    as_device(device)
     result = as_array(obj, None if dtype is None else as_dtype(dtype))
     shares = result is obj or _is_view(result._data, obj)
     if copy is False and not shares:

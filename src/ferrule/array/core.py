@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -13,13 +14,16 @@ from ferrule.array.dispatch import operation
 from ferrule.array.tracing import Recorder, Traced, active, check_open, not_on_a_tape, value_of
 from ferrule.dtypes import DType, as_dtype
 from ferrule.engines.base import Box
-from ferrule.engines.devices import CPU, Device, as_device
+from ferrule.engines.devices import Device, as_device
+from ferrule.engines.resident import Resident, on_host
 from ferrule.errors import ArgumentError, DTypeError, RankError, TracedValueError
+from ferrule.errors.sites import public
 from ferrule.graph import Data, shown
 from ferrule.shapes import Shape
 
 #: `np.sum(x)` calls `x.sum`, and passes these as None even if its caller never did.
 _NUMPY_UNSET = ("out", "dtype")
+_CONTENTS = (np.ndarray, Traced, Resident)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -76,8 +80,8 @@ class Array(Box):
     #: NumPy's operators defer to ours, so that `ndarray + array` stays in Ferrule.
     __array_priority__ = 1000
 
-    def __init__(self, data: Data | Traced) -> None:
-        if type(data) is not np.ndarray and type(data) is not Traced:
+    def __init__(self, data: Data | Resident | Traced) -> None:
+        if type(data) not in _CONTENTS:
             raise ArgumentError("an Array isn't made by calling the class", fix="use fr.asarray")
         self._data = data
 
@@ -117,12 +121,14 @@ class Array(Box):
 
     @property
     def device(self) -> Device:
-        return CPU
+        return placement.device_of_array(self)
 
-    @operation
+    @public
     def to_device(self, device: str, /, *, stream: None = None) -> Array:
-        as_device(device)
-        return self
+        """This array on `device`. The transfer comes after the work that has been started on both sides."""
+        if stream is not None:
+            raise ArgumentError("each device has one queue, which Ferrule orders", fix="pass stream=None")
+        return placement.moved(self, as_device(device))
 
     @operation
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
@@ -141,9 +147,9 @@ class Array(Box):
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.HOST
+        return dlpack.device_code(self.device)
 
-    def _read(self, *, exactly: bool) -> Data | None:
+    def _read(self, *, exactly: bool) -> Data | Resident | None:
         data: Data | Traced = self._data
         owner = data.trace if isinstance(data, Traced) else None
         check_open(owner, "an array")
@@ -151,7 +157,11 @@ class Array(Box):
         return recorder.read(self, exactly=exactly) if recorder else value_of(data)
 
     def _concrete(self, purpose: str, fix: str, *, exactly: bool = True) -> Data:
-        """The data, for Python to look at."""
+        """The data on the host, for Python to look at."""
+        return on_host(self._stored(purpose, fix, exactly=exactly))
+
+    def _stored(self, purpose: str, fix: str, *, exactly: bool = True) -> Data | Resident:
+        """The data, wherever it is."""
         if (data := self._read(exactly=exactly)) is not None:
             return data
         why = "which only exists when the program runs"
@@ -223,6 +233,8 @@ class Array(Box):
     @operation
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
         """Unless it is copied, the result shares the data and is read-only."""
+        if copy is False and self.device != "cpu":
+            raise ArgumentError(f"NumPy can't share the memory of {self.device}", fix="allow a copy")
         shared = self._concrete("NumPy", "use the fr function in place of NumPy's").view()
         shared.flags.writeable = False
         return np.asarray(shared, dtype, copy=copy)
@@ -246,14 +258,17 @@ class Array(Box):
 
     def _shown(self) -> Data | None:
         recorder = self._data.trace if isinstance(self._data, Traced) else None
-        return recorder.read(self, exactly=False) if recorder else value_of(self._data)
+        data = recorder.read(self, exactly=False) if recorder else value_of(self._data)
+        return None if data is None else on_host(data)
 
     def __repr__(self) -> str:
         if (data := self._shown()) is None:
             return f"Array<{self._data.node.type}>"
         whole = 0 < data.size <= np.get_printoptions()["threshold"]
         shape = "" if whole else f", shape={shown(data.shape)}"
-        return f"Array({np.array2string(data, separator=', ', prefix='Array(')}{shape}, dtype={self.dtype})"
+        values = np.array2string(data, separator=", ", prefix="Array(")
+        device = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"Array({values}{shape}, dtype={self.dtype}{device})"
 
     def __str__(self) -> str:
         return repr(self) if (data := self._shown()) is None else str(data)
@@ -262,7 +277,8 @@ class Array(Box):
         return format(self.item(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return conversion.asarray, (self._concrete("copying", "use the array itself: it is a value"),)
+        data = self._concrete("copying", "use the array itself: it is a value")
+        return functools.partial(conversion.asarray, device=str(self.device)), (data,)
 
     def __copy__(self) -> Array:
         return conversion.asarray(self, copy=True)
@@ -305,4 +321,4 @@ class Array(Box):
 
 
 # The modules behind the methods need the class.
-from ferrule.array import conversion, dlpack, inspection, namespace, operators, size  # noqa: E402
+from ferrule.array import conversion, dlpack, inspection, namespace, operators, placement, size  # noqa: E402

@@ -11,7 +11,6 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.size import Size, as_dim, as_int, as_shape
 from ferrule.dtypes import as_dtype, float64
-from ferrule.engines.devices import as_device
 from ferrule.errors import ArgumentError
 from ferrule.graph import elementwise, sources
 from ferrule.shapes import ceildiv, maximum
@@ -26,7 +25,6 @@ def array(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | No
 @operation
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array with `fill_value` everywhere."""
-    as_device(device)
     value = as_array(fill_value, None if dtype is None else as_dtype(dtype))
     return apply(elementwise.copy, stretch(value, as_shape(shape)))
 
@@ -77,7 +75,6 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
 @operation
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
     """The values from `start` up to but not including `stop`, at intervals of `step`."""
-    as_device(device)
     start, stop = (0, start) if stop is None else (start, stop)
     dtype = None if dtype is None else as_dtype(dtype)
     if step == 0:

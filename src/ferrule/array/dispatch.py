@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-
-from ferrule.array import core, eager
+from ferrule.array import core, eager, placement
 from ferrule.array.tracing import Recorder, Traced, active, check_open
 from ferrule.errors import Phase, TwoTapesError
 from ferrule.errors.sites import public
@@ -39,7 +37,7 @@ def apply_all(primitive: Opaque, *arrays: core.Array, **attrs: Any) -> list[core
 
 def runs_now(arrays: Sequence[core.Array], attrs: dict[str, Any]) -> bool:
     for array in arrays:
-        if type(array._data) is not np.ndarray:
+        if type(array._data) is Traced:
             return False
     return active.get() is None and not (attrs and sizes_in(tuple(attrs.values())))
 
@@ -87,7 +85,7 @@ def require(guard: Guard) -> None:
 
 def operation(fn: Callable[P, R], name: str | None = None) -> Callable[P, R]:
     """Make `fn` a public operation on arrays."""
-    return public(fn, name, _phase)
+    return public(placement.placed(fn), name, _phase)
 
 
 def _phase(args: tuple[Any, ...]) -> Phase:

@@ -1,4 +1,4 @@
-"""Running one primitive at once: by its NumPy reference, or with `FERRULE_EAGER=compiled` by generated code."""
+"""Running one primitive at once: by generated code, or on the CPU by its NumPy reference unless told otherwise."""
 
 from __future__ import annotations
 
@@ -10,13 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrule.array import placement
 from ferrule.dtypes import DType, as_dtype, int64
-from ferrule.engines.base import Box
+from ferrule.engines.base import Box, Executable
 from ferrule.engines.cache import DiskCache
-from ferrule.engines.devices import CPU, engine_for
+from ferrule.engines.devices import CPU, Device, engine_for, queues
+from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import Error, OutOfMemoryError
-from ferrule.graph import ArrayType, Data, Graph, Primitive, Rules, elementwise, indexing, sources, views
+from ferrule.graph import (
+    ArrayType,
+    Data,
+    Graph,
+    Node,
+    Primitive,
+    Rules,
+    elementwise,
+    indexing,
+    sources,
+    views,
+)
 from ferrule.graph.construction import Construction, parameter
+from ferrule.graph.extension import Extension
 from ferrule.graph.opaque import Opaque, results
 from ferrule.options import Options
 from ferrule.schedule import prepare
@@ -52,21 +66,46 @@ def is_compiled() -> bool:
     return Options.from_environment().eager == "compiled"
 
 
-def run(primitive: Primitive, args: Sequence[Data], attrs: dict[str, Any]) -> Any:
+def run(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """The result, or the tuple of results of a primitive that has several."""
-    if not (is_compiled() and _has_lowering(primitive, attrs)):
+    device = _device_for(primitive, args) if queues else CPU
+    if device != CPU and primitive.runs_anywhere:
+        return primitive.run(*(_ready(arg, device) for arg in args), **attrs)
+    if device == CPU and not (is_compiled() and _has_lowering(primitive, attrs)):
         return primitive.run(*args, **attrs)
     # The shape rule sees the real sizes first, so that errors are those of the reference.
     types, rules = [ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args], Rules(primitive.name)
     if isinstance(primitive, Opaque):
         primitive.infer_all(rules, *types, **attrs)
-        return tuple(_launch(primitive, args, attrs))
+        return tuple(_launch(primitive, args, attrs, device))
     shape = primitive.infer(rules, *types, **attrs).shape
+    if isinstance(args[0] if args else None, Resident) and _is_renaming(primitive, args[0], shape):
+        return args[0].reshape(shape)
     if isinstance(primitive, elementwise.Elementwise | elementwise.Cast | views.Reshape):
         # These treat every rank alike.
-        flat = {"shape": (math.prod(shape),)} if primitive is views.reshape else attrs
-        return _launch(primitive, [arg.reshape(-1) for arg in args], flat)[0].reshape(shape)
-    return _launch(primitive, args, attrs)[0]
+        size = math.prod(shape)
+        flat = {"shape": (size,)} if primitive is views.reshape else attrs
+        return _launch(primitive, [arg.reshape((size,)) for arg in args], flat, device)[0].reshape(shape)
+    return _launch(primitive, args, attrs, device)[0]
+
+
+def _device_for(primitive: Primitive, args: Sequence[Any]) -> Device:
+    """On the host, views cost nothing, and arithmetic on single numbers next to nothing."""
+    if found := [*dict.fromkeys(arg.device for arg in args if isinstance(arg, Resident))]:
+        if found[1:]:
+            raise placement.mixed(found)
+        return found[0]
+    is_free = isinstance(primitive, views.View | elementwise.Elementwise | elementwise.Cast) and (
+        isinstance(primitive, views.View) or not args[0].ndim
+    )
+    on_host = is_free or primitive in (sources.constant, sources.size_value)
+    return CPU if on_host else placement.current.get() or CPU
+
+
+def _is_renaming(primitive: Primitive, x: Resident, shape: tuple[Any, ...]) -> bool:
+    """Memory on a GPU is never written twice, so a result with the same elements can share it."""
+    same = primitive in (views.reshape, views.broadcast, elementwise.detach)
+    return same and math.prod(shape) == x.size
 
 
 def _has_lowering(primitive: Primitive, attrs: dict[str, Any]) -> bool:
@@ -75,7 +114,9 @@ def _has_lowering(primitive: Primitive, attrs: dict[str, Any]) -> bool:
     return primitive in LOWERINGS if isinstance(primitive, Opaque) else primitive is not sources.constant
 
 
-def _launch(primitive: Primitive, args: Sequence[Data], attrs: dict[str, Any]) -> list[Data]:
+def _launch(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any], device: Device) -> list[Any]:
+    if not _has_lowering(primitive, attrs) or isinstance(primitive, Extension):
+        return _call(_exact_program(primitive, args, attrs, device), [_ready(arg, device) for arg in args])
     integers: list[int] = []
     fixed = dict(attrs)
     for name in sorted(_RUN_TIME.get(primitive, ())):
@@ -84,9 +125,26 @@ def _launch(primitive: Primitive, args: Sequence[Data], attrs: dict[str, Any]) -
         fixed[name] = (None,) * len(value) if isinstance(value, tuple) else None
     literal = 1 if primitive is views.broadcast else None  # only a literal 1 stretches
     operands = tuple((tuple(n if n == literal else None for n in a.shape), as_dtype(a.dtype)) for a in args)
-    program = _program(_Signature(primitive, operands, tuple(sorted(fixed.items()))))
+    program = _program(_Signature(primitive, operands, tuple(sorted(fixed.items()))), device)
+    return _call(program, [*(_ready(arg, device) for arg in args), *integers])
+
+
+def _ready(arg: Any, device: Device) -> Any:
+    """An operand as a program takes it. One that repeats along some axes is sent without its repeats."""
+    if device == CPU:
+        return np.require(arg, requirements=("C", "A"))
+    if isinstance(arg, Resident) or not arg.ndim:
+        return arg
+    distinct = arg[tuple(slice(None) if step else slice(1) for step in arg.strides)]
+    if distinct.size == arg.size:
+        return transfer(arg, device)
+    sent = distinct.reshape(()) if distinct.size == 1 else transfer(distinct, device)
+    return _launch(views.broadcast, [sent], {"shape": arg.shape}, device)[0]
+
+
+def _call(program: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
     try:
-        boxes = program(*(np.require(arg, requirements=("C", "A")) for arg in args), *integers)
+        boxes = program(*values)
     except Error as error:
         error.site = None  # it names the line that first needed this program
         raise
@@ -96,11 +154,38 @@ def _launch(primitive: Primitive, args: Sequence[Data], attrs: dict[str, Any]) -
 
 
 @functools.lru_cache(maxsize=_MAX_PROGRAMS)
-def _program(signature: _Signature) -> Callable[..., Any]:
-    graph, constants = prepare(_graph(signature))
-    executable = engine_for(CPU).load(graph, DiskCache(Options.from_environment()))
-    entry = executable.entry(Box, constants)
+def _program(signature: _Signature, device: Device) -> Callable[..., Any]:
+    return _load(*prepare(_graph(signature)), device)
+
+
+def _exact_program(
+    primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any], device: Device
+) -> Callable[..., Any]:
+    """For these very sizes, since a body was traced for them, or an extension may need them as numbers."""
+    inputs = [parameter(ArrayType(arg.shape, as_dtype(arg.dtype))) for arg in args]
+    return _load(*prepare(_applied(primitive, inputs, inputs, attrs)), device)
+
+
+def _load(graph: Graph, constants: Sequence[Data], device: Device) -> Callable[..., Any]:
+    executable = _executable(_ByContent(graph), device)
+    entry = executable.entry(Box, [transfer(constant, device) for constant in constants])
     return lambda *args, _loaded=executable: entry(*args)  # the code is unloaded when that is dropped
+
+
+class _ByContent(str):
+    """A graph's fingerprint, which brings the graph along."""
+
+    graph: Graph
+
+    def __new__(cls, graph: Graph) -> _ByContent:
+        key = super().__new__(cls, graph.fingerprint())
+        key.graph = graph
+        return key
+
+
+@functools.lru_cache(maxsize=_MAX_PROGRAMS)
+def _executable(key: _ByContent, device: Device) -> Executable:
+    return engine_for(device).load(key.graph, DiskCache(Options.from_environment()))
 
 
 def _graph(signature: _Signature) -> Graph:
@@ -119,6 +204,12 @@ def _graph(signature: _Signature) -> Graph:
     for name in sorted(_RUN_TIME.get(primitive, ())):
         low = -math.inf if name in _SIGNED or primitive is sources.size_value else 0
         attrs[name] = integer(low) if attrs[name] is None else tuple(integer(low) for _ in attrs[name])
+    return _applied(primitive, inputs, operands, attrs)
+
+
+def _applied(
+    primitive: Primitive, inputs: Sequence[Node], operands: Sequence[Node], attrs: dict[str, Any]
+) -> Graph:
     node = primitive(*operands, **attrs)
     work = Construction(node.guards)
     work.keep(node)

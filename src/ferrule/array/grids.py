@@ -12,7 +12,6 @@ from ferrule.array.manipulation import broadcast_to, ravel, require_rank
 from ferrule.array.size import as_dim, as_int
 from ferrule.dtypes import as_dtype, float64, int64
 from ferrule.dtypes.promotion import promote
-from ferrule.engines.devices import as_device
 from ferrule.errors import ArgumentError, RankError
 from ferrule.graph import indexing, shown, sources, views
 from ferrule.shapes import Dim, Shape, minimum
@@ -41,7 +40,6 @@ def _diagonal_number(k: Any) -> Any:
 @operation
 def eye(n_rows: Any, n_cols: Any = None, /, k: Any = 0, dtype: Any = None, *, device: Any = None) -> Array:
     """A matrix with ones on the diagonal `k` above the main one, and zeros elsewhere."""
-    as_device(device)
     shape = as_dim(n_rows), as_dim(n_rows if n_cols is None else n_cols)
     return as_array(_diagonals(shape) == _diagonal_number(k), float64 if dtype is None else as_dtype(dtype))
 
@@ -90,7 +88,6 @@ def linspace(
     start: Any, stop: Any, /, num: Any = 50, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Array:
     """`num` evenly spaced values from `start` to `stop`, or without `endpoint` to one step short of it."""
-    as_device(device)
     ends, common = operands(start, stop)
     wanted = as_dtype(dtype) if dtype is not None else common if common.kind in "fc" else float64
     first, last = broadcast(*(as_array(end, promote((common, float64))) for end in ends))

@@ -14,6 +14,7 @@ from ferrule.array import conversion, core
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.tracing import Recorder, active, check_open
 from ferrule.dtypes import int64
+from ferrule.engines.resident import on_host
 from ferrule.errors import ArgumentError, Error, TracedValueError
 from ferrule.errors.sites import user_site
 from ferrule.graph.computed import computed_symbol, define_size, is_computed
@@ -229,7 +230,7 @@ def as_dim(value: Any, what: str = "a size") -> Dim:
 def computed_size(value: core.Array, low: float, high: float, *, at_least: bool = False) -> Dim:
     """The integer in an array as a size: known at once in eager mode, and else when the program gets there."""
     if (data := value._read(exactly=False)) is not None:
-        return int(data)
+        return int(on_host(data))
     if active.get() is None:
         raise TracedValueError("a size can't depend on the data of a placeholder", fix="use fr.jit")
     symbol = computed_symbol(low, high)

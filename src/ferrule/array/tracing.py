@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, MutableMapping, Sequence, Set
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ferrule.dtypes import as_dtype
+from ferrule.engines.devices import queues
+from ferrule.engines.resident import Resident
 from ferrule.errors import Error, EscapedTracerError, Phase, RuntimeStateError, TracedValueError
 from ferrule.errors.sites import user_site
-from ferrule.graph import ArrayType, Data, Node, elementwise, sources
+from ferrule.graph import ArrayType, Data, Node, Primitive, elementwise, sources
 from ferrule.graph.literal import Literal
 from ferrule.graph.opaque import result
 from ferrule.shapes import Dim, Guard, Symbol, Values, evaluate, symbols_of
@@ -26,11 +28,11 @@ class Traced(NamedTuple):
     trace: Recorder | None
 
 
-def type_of(data: Data | Traced) -> ArrayType:
+def type_of(data: Data | Resident | Traced) -> ArrayType:
     return data.node.type if isinstance(data, Traced) else ArrayType(data.shape, as_dtype(data.dtype))
 
 
-def value_of(data: Data | Traced) -> Data | None:
+def value_of(data: Data | Resident | Traced) -> Data | Resident | None:
     """The data, if it exists already."""
     if not isinstance(data, Traced):
         return data
@@ -53,14 +55,21 @@ class Recorder:
             operands = [self.values[arg] for arg in node.args]
             is_part = node.primitive is result
             self.values[node] = (
-                operands[0][node.attrs["index"]] if is_part else node.primitive.run(*operands, **node.attrs)
+                operands[0][node.attrs["index"]]
+                if is_part
+                else self.run(node.primitive, operands, node.attrs)
             )
         return node
+
+    def run(self, primitive: Primitive, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        from ferrule.array import eager  # it is above this module, since it looks at arrays
+
+        return eager.run(primitive, operands, dict(attrs)) if queues else primitive.run(*operands, **attrs)
 
     def made(self, array: Any) -> None:
         """An array has come to hold one of this recorder's nodes."""
 
-    def read(self, array: Any, *, exactly: bool) -> Data | None:
+    def read(self, array: Any, *, exactly: bool) -> Data | Resident | None:
         """The array's data for Python, if it may have it. A branch or an index doesn't need it `exactly`."""
         return value_of(array._data)
 
@@ -84,7 +93,7 @@ class Capture(NamedTuple):
     array: Any
     node: Node
     #: What it held when it was first used.
-    data: Data | Traced
+    data: Data | Resident | Traced
 
 
 @dataclass
@@ -133,7 +142,7 @@ class Trace(Recorder):
             for capture in self.captures.values():
                 capture.array._data = capture.data
 
-    def input(self, name: str, data: Data | Traced, *, moving: bool) -> Node:
+    def input(self, name: str, data: Data | Resident | Traced, *, moving: bool) -> Node:
         shape, dtype = type_of(data)
         node = sources.input_(name=name, shape=shape, dtype=dtype)
         if self.values is not None and (value := value_of(data)) is not None:
@@ -170,7 +179,7 @@ class Trace(Recorder):
             self._moving.add(node)
         return super().record(node)
 
-    def read(self, array: Any, *, exactly: bool) -> Data | None:
+    def read(self, array: Any, *, exactly: bool) -> Data | Resident | None:
         """Without values, even a captured array is unreadable: it is an input, and may change between calls."""
         data = array._data
         owner = data.trace if isinstance(data, Traced) else None

@@ -42,7 +42,7 @@ class Engine(abc.ABC):
     def plan(self, graph: Graph) -> Plan: ...
 
     @abc.abstractmethod
-    def emit(self, graph: Graph, language: str) -> list[str]:
+    def emit(self, graph: Graph) -> list[str]:
         """One text for each kernel."""
 
     @abc.abstractmethod

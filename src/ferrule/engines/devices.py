@@ -1,22 +1,45 @@
-"""Devices, and the engine behind each."""
+"""Devices, and the engine behind each.
+
+The package of a family of GPUs has three functions: `count()`, which raises `NoDeviceError` to say why there
+is none; `open_queue(device, options)`; and `emit(graph)`, which needs no device.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
+import re
 import threading
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ferrule.errors import NoDeviceError
+from ferrule.dtypes import storage
+from ferrule.errors import NoDeviceError, Phase
+from ferrule.errors.sites import public_in
 from ferrule.options import Options
 
 if TYPE_CHECKING:
     from ferrule.engines.base import Engine
+    from ferrule.engines.gpu.queue import Queue
+
+#: Each family of GPUs, with the language of its kernels.
+GPU_LANGUAGES = {"cuda": "ptx", "webgpu": "wgsl"}
+_NAME = re.compile(r"([a-z]+)(?::(\d{1,4}))?")
 
 
 class Device(str):
-    """A device is its name, so `x.device == "cpu"` holds."""
+    """A device is its name, so `x.device == "cpu"` holds. The first of a family has no number."""
 
     __slots__ = ()
+
+    @property
+    def family(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def number(self) -> int:
+        return int(self.partition(":")[2] or 0)
 
 
 CPU = Device("cpu")
@@ -28,28 +51,83 @@ os.register_at_fork(
 )
 
 started: dict[Device, Engine] = {}
+#: The GPUs in use. While there is none, no operation need look at where its operands are.
+queues: dict[Device, Queue] = {}
+
+
+def _lose_queues() -> None:
+    for queue in queues.values():
+        queue.forked()
+
+
+os.register_at_fork(after_in_child=_lose_queues)
+
+
+def family_package(family: str) -> ModuleType:
+    return importlib.import_module(f"ferrule.engines.{family}")
+
+
+def _device(family: str, number: int) -> Device:
+    return Device(f"{family}:{number}" if number else family)
 
 
 def as_device(name: object) -> Device:
     if name is None or name in ("cpu", "cpu:0"):
         return CPU
+    match = _NAME.fullmatch(name) if isinstance(name, str) else None
+    if match and match[1] in GPU_LANGUAGES:
+        device = _device(match[1], int(match[2] or 0))
+        if device in queues or device.number < family_package(device.family).count():
+            return device
     raise NoDeviceError(f"there is no device {name!r}", device=name, fix=f"use one of {devices()}")
 
 
 def devices() -> list[Device]:
-    """The devices that arrays can live on."""
-    return [CPU]
+    """The devices that arrays can live on. `ferrule devices` says why one is missing."""
+    found = [CPU]
+    for family in GPU_LANGUAGES:
+        with contextlib.suppress(NoDeviceError):
+            found += (_device(family, number) for number in range(family_package(family).count()))
+    return found
 
 
-def synchronize() -> None:
-    """Wait for all work that has been started. On the CPU, a call has finished when it returns."""
+@public_in(Phase.EXECUTION)
+def synchronize(device: str | None = None) -> None:
+    """Wait for the work that has been started on `device`, or on all, and raise if one of its checks failed.
+
+    On the CPU, a call has finished when it returns.
+    """
+    for name, queue in list(queues.items()):
+        if (device is None and not queue.is_lost) or (device is not None and name == as_device(device)):
+            queue.synchronize()
+
+
+def queue_for(device: Device) -> Queue:
+    if device not in queues:
+        with compiler_lock:
+            if device not in queues:
+                queues[device] = family_package(device.family).open_queue(device, Options.from_environment())
+    return queues[device]
+
+
+storage.RULES.update(
+    dict.fromkeys(GPU_LANGUAGES, lambda device, dtype: queue_for(as_device(device)).storage_status(dtype))
+)
 
 
 def engine_for(device: Device) -> Engine:
-    """LLVM is loaded when the first program needs it, and never by eager code."""
+    """LLVM is loaded when the first program needs it, and never by eager code on the CPU."""
     with compiler_lock:
         if device not in started:
-            from ferrule.engines.cpu.engine import CpuEngine
-
-            started[device] = CpuEngine(Options.from_environment())
+            started[device] = _start(device)
         return started[device]
+
+
+def _start(device: Device) -> Engine:
+    if device == CPU:
+        from ferrule.engines.cpu.engine import CpuEngine
+
+        return CpuEngine(Options.from_environment())
+    from ferrule.engines.gpu.engine import GpuEngine
+
+    return GpuEngine(queue_for(device))

@@ -32,9 +32,9 @@ from ferrule.schedule.plan import (
 from ferrule.shapes import Values, evaluate
 
 
-def run_plan(plan: Plan, inputs: Sequence[Data], sizes: Values) -> list[Data]:
-    """The outputs, for inputs that pass the plan's guards and the sizes that they give."""
-    run = _Run(plan, inputs, sizes)
+def run_plan(plan: Plan, inputs: Sequence[Data], sizes: Values, *, watch: bool = False) -> list[Data]:
+    """The outputs, for inputs that pass the plan's guards and the sizes that they give. `watch` looks for races."""
+    run = _Run(plan, inputs, sizes, watch)
     run.steps(plan.steps)
     shapes = (
         tuple(evaluate(size, run.sizes) for size in plan.buffers[buffer].shape) for buffer in plan.outputs
@@ -43,8 +43,9 @@ def run_plan(plan: Plan, inputs: Sequence[Data], sizes: Values) -> list[Data]:
 
 
 class _Run:
-    def __init__(self, plan: Plan, inputs: Sequence[Data], sizes: Values) -> None:
+    def __init__(self, plan: Plan, inputs: Sequence[Data], sizes: Values, watch: bool) -> None:
         self.plan = plan
+        self.watch = watch
         self.sizes = dict(sizes)
         self.arrays = {i: np.ravel(data) for i, data in enumerate(inputs)}
         self.tenants: dict[int, int] = {}
@@ -98,7 +99,7 @@ class _Run:
             self.arrays[b].view(real_part(self.plan.buffers[b].dtype).storage.numpy) for b in step.buffers
         ]
         scalars = [evaluate(scalar, self.sizes) for scalar in step.scalars]
-        trap = interpret(step.kernel, buffers, scalars, evaluate(step.groups, self.sizes))
+        trap = interpret(step.kernel, buffers, scalars, evaluate(step.groups, self.sizes), watch=self.watch)
         if trap is not None:
             assert step.check is not None
             raise trap_error(self.plan.graph, step.check, *trap)

@@ -260,6 +260,32 @@ class NoDeviceError(RuntimeStateError, ValueError):
     device: str
 
 
+class DeviceLostError(RuntimeStateError):
+    """The device's driver has failed, and serves this process no more."""
+
+    device: str
+
+
+class ForkedDeviceError(DeviceLostError):
+    """The device was in use when this process was forked."""
+
+
+class PlacementError(ValidationError, ValueError):
+    """Arrays aren't where they must be."""
+
+
+class MixedDevicesError(PlacementError):
+    devices: tuple[str, ...]
+
+
+class InputPlacementError(PlacementError):
+    """A program's input lives where its engine can't take it. The reason is a `NoInputIngress`."""
+
+    name: str
+    expected: str
+    actual: str
+
+
 class OutOfMemoryError(RuntimeStateError, MemoryError):
     pass
 

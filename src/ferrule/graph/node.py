@@ -188,6 +188,8 @@ class Primitive:
 
     #: It can fail at run time, so it runs even if nothing uses its result.
     can_fail = False
+    #: Its `run` takes the data of any device, since it compiles what it needs by itself.
+    runs_anywhere = False
     #: It is linear in all its operands together, and so is its own derivative.
     linear = False
 

@@ -50,11 +50,12 @@ class Builder:
         self._blocks: list[list[ir.Statement]] = [[]]
         self._numbers = itertools.count()
 
-    def kernel(self, name: str, workgroup: int | tuple[int, ...]) -> ir.Kernel:
-        """The statements so far, as one region, in a workgroup that is one subgroup."""
+    def kernel(self, name: str, workgroup: int | tuple[int, ...], subgroup: int | None = None) -> ir.Kernel:
+        """The statements so far, as one region. By default the workgroup is one subgroup."""
         sizes = (workgroup,) if isinstance(workgroup, int) else workgroup
         body = (ir.Region(name, tuple(self._blocks[0])),)
-        return ir.Kernel(name, sizes, tuple(self.buffers), tuple(self.scalars), body, math.prod(sizes))
+        lanes = subgroup or math.prod(sizes)
+        return ir.Kernel(name, sizes, tuple(self.buffers), tuple(self.scalars), body, lanes)
 
     def function(self, name: str, result: Value) -> ir.Function:
         return ir.Function(name, tuple(self.scalars), tuple(self._blocks[0]), result.expr)

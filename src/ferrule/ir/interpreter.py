@@ -47,7 +47,12 @@ class OutOfSteps(Exception):
 
 
 def interpret(
-    verified: Verified, buffers: Sequence[Data], scalars: Sequence[int | float], groups: int
+    verified: Verified,
+    buffers: Sequence[Data],
+    scalars: Sequence[int | float],
+    groups: int,
+    *,
+    watch: bool = False,
 ) -> tuple[int, int] | None:
     """Run a generated kernel on flat buffers, in place. Gives the values of the first trap, if there is one."""
     kernel, traps = verified.kernel, list[Any]()
@@ -60,7 +65,7 @@ def interpret(
         traps.append(event.values)
 
     memory = {b.name: Memory(data, data.shape) for b, data in zip(kernel.parameters, buffers, strict=True)}
-    Run(kernel, memory, scalars, (groups, 1, 1), notice, watch=False).run()
+    Run(kernel, memory, scalars, (groups, 1, 1), notice, watch=watch).run()
     return traps[0] if traps else None
 
 

@@ -97,6 +97,7 @@ class _KernelCall(Opaque):
     """Its operands are the buffers and then the scalars. Its results are the buffers that may be written."""
 
     can_fail = True
+    runs_anywhere = True
 
     def infer_all(
         self, rules: Rules, /, *args: Any, kernel: Launchable, groups: Shape, blanks: Blanks, check: int = 0
@@ -110,7 +111,9 @@ class _KernelCall(Opaque):
     ) -> list[Data]:
         run = kernel.eager(tuple(blank is not None for blank in blanks))
         try:
-            results = contextvars.Context().run(run, groups, [b for b in blanks if b is not None], list(args))
+            results = contextvars.Context().run(
+                run, groups, [b for b in blanks if b is not None], [*map(Array, args)]
+            )
         except Error as error:
             error.op = "launch"  # not the `jit` behind it
             raise
@@ -133,6 +136,6 @@ def _steps(planner: Planner, node: Node, operands: Sequence[int], results: Seque
         if blank is None and not buffer.is_constant:
             planner.copy(next(given), buffers[-1])
     groups, sizes = product(counts), [size for shape in _shapes(node.args, blanks) for size in shape]
-    tasks = minimum(groups, 1) if has_grid_barrier(kernel.kernel) else groups
+    tasks = minimum(groups, 1) if has_grid_barrier(kernel.kernel) and not planner.policy.is_gpu else groups
     work = minimum(groups, 1 << 20) * kernel.cost
     planner.launch(kernel.lowered.verified, [*buffers, *given], [groups, *counts, *sizes], tasks, work, node)

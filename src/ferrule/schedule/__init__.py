@@ -10,6 +10,7 @@ from ferrule.schedule.boundary import lift_constants, number_checks, separate_ou
 from ferrule.schedule.memory import allocate
 from ferrule.schedule.plan import Plan, Work
 from ferrule.schedule.planner import Planner
+from ferrule.schedule.policy import Policy
 from ferrule.schedule.simplify import simplify
 from ferrule.schedule.terms import Nest
 from ferrule.schedule.widen import widen
@@ -30,9 +31,9 @@ def prepare(graph: Graph) -> tuple[Graph, list[Data]]:
     return separate_outputs(number_checks(graph)), constants
 
 
-def schedule(graph: Graph, lower: Callable[[Nest], Work]) -> Plan:
+def schedule(graph: Graph, lower: Callable[[Nest], Work], policy: Policy | None = None) -> Plan:
     """Plan a prepared graph. `lower` is the engine's way to run one nest."""
-    planner = Planner(lower)
+    planner = Planner(lower, policy or Policy())
     outputs = planner.graph(graph, [planner.buffer(node.type) for node in graph.inputs])
     steps, slots = allocate(tuple(planner.steps), planner.types, len(graph.inputs), outputs)
     return Plan(graph, tuple(planner.types), tuple(outputs), steps, slots)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 from ferrule.graph import Graph, Node, indexing, reductions, sources, views
 from ferrule.graph.elementwise import Elementwise
@@ -29,13 +30,13 @@ def count_consumers(graph: Graph) -> Counter[Node]:
     return Counter([*graph.outputs, *graph.effects, *(arg for node in graph.nodes for arg in set(node.args))])
 
 
-def weigh(graph: Graph) -> dict[Node, int]:
+def weigh(graph: Graph, trip: Callable[[Node], int] = round_trip) -> dict[Node, int]:
     """The cost of computing one element of each node from the nearest arrays likely to be in memory."""
     consumers = count_consumers(graph)
     weights: dict[Node, int] = {}
 
     def as_operand(node: Node) -> int:
-        shared_and_dear = consumers[node] > 1 and weights[node] > round_trip(node)
+        shared_and_dear = consumers[node] > 1 and weights[node] > trip(node)
         return LOAD if shared_and_dear else weights[node]
 
     for node in graph.nodes:

@@ -23,15 +23,15 @@ from ferrule.schedule.access import (
     Element,
     Scope,
     access,
-    extent,
     is_unwieldy,
     needed_scope,
     new_loops,
     patches,
 )
 from ferrule.schedule.custom import LOWERINGS
+from ferrule.schedule.policy import Policy
 from ferrule.schedule.reductions import partial
-from ferrule.shapes import estimate, product, symbols_of
+from ferrule.shapes import estimate, symbols_of
 
 #: Compile time grows faster than linearly with the size of a kernel.
 _MAX_MEMBERS = 400
@@ -68,8 +68,8 @@ class _Use(NamedTuple):
     at: Index
 
 
-def fuse(graph: Graph) -> list[Group]:
-    fuser = _Fuser(graph)
+def fuse(graph: Graph, policy: Policy) -> list[Group]:
+    fuser = _Fuser(graph, policy)
     for node in reversed(graph.nodes):
         if node.primitive is not sources.input_:
             fuser.place(node)
@@ -77,8 +77,9 @@ def fuse(graph: Graph) -> list[Group]:
 
 
 class _Fuser:
-    def __init__(self, graph: Graph) -> None:
-        self.weights = cost.weigh(graph)
+    def __init__(self, graph: Graph, policy: Policy) -> None:
+        self.policy = policy
+        self.weights = cost.weigh(graph, policy.round_trip)
         self.consumers = cost.count_consumers(graph)
         self.shared = self._shared_ancestors(graph)
         self.groups: list[Group] = []
@@ -132,15 +133,15 @@ class _Fuser:
         if isinstance(node.primitive, views.View):
             return True
         needed = estimate(node.size)
-        computed = sum(_evaluations(use.group, scope) for use, scope in uses.items())
+        computed = sum(self.policy.evaluations(use.group.loops, scope) for use, scope in uses.items())
         if node.primitive is reductions.matmul:
             return len(uses) == 1
-        stored = needed * (self.weights[node] + cost.round_trip(node)) + computed * cost.LOAD + cost.LAUNCH
-        return computed * self.weights[node] <= stored
+        stored = needed * (self.weights[node] + self.policy.round_trip(node)) + computed * cost.LOAD
+        return computed * self.weights[node] <= stored + self.policy.launch
 
     def worth_patching(self, node: Node, uses: dict[_Use, Scope]) -> bool:
         """Padding, and joining a few arrays that are in memory anyway, are cheaper as choices between loads."""
-        computed = sum(_evaluations(use.group, scope) for use, scope in uses.items())
+        computed = sum(self.policy.evaluations(use.group.loops, scope) for use, scope in uses.items())
         roomy = all(len(use.group.members) <= _MAX_MEMBERS and not is_unwieldy(use.at) for use in uses)
         # Narrower elements have no masked load.
         if not roomy or computed > 2 * estimate(node.size) or node.dtype.itemsize < 4:
@@ -163,7 +164,7 @@ class _Fuser:
         if len(group.members) > _MAX_MEMBERS and not isinstance(primitive, views.View):
             return False
         if primitive is reductions.matmul:
-            alone = not (group.reduces or group.contracts) and node.dtype.kind != "c"
+            alone = not (group.reduces or group.contracts) and self.policy.fuses_product(node)
             full_depth = all(symbols_of(write.target.at) >= set(scope) for write in group.writes)
             return alone and full_depth and scope == group.loops and _covers(node, use, scope)
         return not (group.contracts and isinstance(primitive, reductions.Reduction))
@@ -278,13 +279,6 @@ class _Fuser:
                 self.earliest[loops] = group
         group.shared |= self.shared[node]
         return group
-
-
-def _evaluations(group: Group, scope: Scope) -> int:
-    """How often an element inside `scope` is computed. Outside every loop, that is once a workgroup."""
-    if scope:
-        return estimate(product(map(extent, scope)))
-    return 1 + estimate(product(map(extent, group.loops))) * 16 // cost.GRAIN
 
 
 def _viewed(node: Node) -> Node:

@@ -36,9 +36,9 @@ class Loop:
 Item = Term | Recall | Output | Loop
 
 
-def build_tree(nest: Nest) -> list[Item]:
-    """The body of the kernel. Each reduction in the nest must have one loop."""
-    return _Level(frozenset(), frozenset()).fill([], nest.outputs, nest.loops, {})
+def build_tree(nest: Nest, *, keep: bool = True) -> list[Item]:
+    """The body of the kernel. Each reduction in the nest must have one loop. Without `keep` there is no `Recall`."""
+    return _Level(frozenset(), frozenset(), keep).fill([], nest.outputs, nest.loops, {})
 
 
 def term_cost(term: Term) -> int:
@@ -50,8 +50,9 @@ def term_cost(term: Term) -> int:
 class _Level:
     """The body of one loop."""
 
-    def __init__(self, bound: frozenset[Symbol], outside: frozenset[Term]) -> None:
+    def __init__(self, bound: frozenset[Symbol], outside: frozenset[Term], keep: bool) -> None:
         self.bound = bound
+        self.keep = keep
         self.ready = set(outside)
         self.items: list[Item] = []
         #: For each inner loop so far, its terms that are dear enough to keep, and where they are.
@@ -94,8 +95,11 @@ class _Level:
     def nest(self, loop: Loop, outputs: Sequence[Output], loops: Scope) -> None:
         dear = self.dear[loop.var, loop.stop]
         goals = [arg for reduction in loop.reductions for arg in reduction.args]
-        loop.items = _Level(self.bound | {loop.var}, frozenset(self.ready)).fill(goals, outputs, loops, dear)
+        inner = _Level(self.bound | {loop.var}, frozenset(self.ready), self.keep)
+        loop.items = inner.fill(goals, outputs, loops, dear)
         self.items.append(loop)
+        if not self.keep:
+            return
         costs: dict[Term, int] = {}
         for item in loop.items:
             for term in item.reductions if isinstance(item, Loop) else [item] * isinstance(item, Term):

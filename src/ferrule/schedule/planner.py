@@ -12,6 +12,7 @@ from ferrule.ir.verify import Verified
 from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.fusion import Group, fuse
 from ferrule.schedule.plan import Copy, Launch, Step, Work
+from ferrule.schedule.policy import Policy
 from ferrule.schedule.reductions import expand_thin_products, merge_summed_products, split_long_reductions
 from ferrule.schedule.scalarize import BoundNest, scalarize_all
 from ferrule.schedule.sharing import Kernels
@@ -20,7 +21,8 @@ from ferrule.shapes import Dim
 
 
 class Planner:
-    def __init__(self, lower: Callable[[Nest], Work]) -> None:
+    def __init__(self, lower: Callable[[Nest], Work], policy: Policy) -> None:
+        self.policy = policy
         self.types: list[ArrayType] = []
         self.steps: list[Step] = []
         self._kernels = Kernels(lower)
@@ -58,7 +60,7 @@ class Planner:
         """Add the steps of a simplified graph. Gives the buffers of its outputs."""
         graph = merge_summed_products(graph)  # first, since a merged product is no longer thin
         graph = expand_thin_products(graph)  # next, since the sums that it makes may be long
-        graph = split_long_reductions(graph)
+        graph = split_long_reductions(graph, self.policy.cut)
         homes: dict[tuple[Node, int], int] = {
             (node, 0): b for node, b in zip(graph.inputs, inputs, strict=True)
         }
@@ -70,7 +72,7 @@ class Planner:
                 homes[node, index] = self.buffer(node.results[index] if node.results else node.type)
             return homes[node, index]
 
-        groups = fuse(graph)
+        groups = fuse(graph, self.policy)
         nests = scalarize_all(group for group in groups if group.opaque is None)
         works = dict(zip(nests, self._kernels.for_all([bound.nest for bound in nests.values()]), strict=True))
         for group in groups:
@@ -80,7 +82,7 @@ class Planner:
                 self.copy(home(node.args[0]), home(node))
             else:
                 count = len(node.results) if isinstance(node.primitive, Opaque) else 1
-                LOWERINGS[node.primitive](
+                self.policy.lowerings.get(node.primitive, LOWERINGS[node.primitive])(
                     self, node, [*map(home, node.args)], [home(node, i) for i in range(count)]
                 )
         return [home(node) for node in graph.outputs]

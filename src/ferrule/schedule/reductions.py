@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ferrule.dtypes import bool_
 from ferrule.graph import ArrayType, Graph, Node, Primitive, Rules, elementwise, reductions, views
@@ -88,7 +89,14 @@ def _view(view: views.View, x: Node, shape: tuple[Any, ...]) -> Node:
     return Node(view, (x,), {"shape": shape}, ArrayType(shape, x.dtype))
 
 
-def split_long_reductions(graph: Graph) -> Graph:
+class Cut(NamedTuple):
+    """The first stage of a reduction covers `chunk` positions of `axis` at a time."""
+
+    axis: int
+    chunk: Dim
+
+
+def split_long_reductions(graph: Graph, cut: Callable[[Node, int], Cut | None]) -> Graph:
     """Reduce in two stages where one would leave cores idle or stride through memory.
 
     The chunks depend on the sizes alone, so the result is the same for any number of threads.
@@ -96,20 +104,22 @@ def split_long_reductions(graph: Graph) -> Graph:
     weights = weigh(graph)
 
     def split(original: Node, node: Node) -> Node:
-        if not isinstance(node.primitive, Reduction):
+        if not isinstance(node.primitive, Reduction) or (found := cut(node, weights[original])) is None:
             return node
-        [x], axes = node.args, node.attrs["axes"]
-        if isinstance(x.size, int) and estimate(node.size) * weights[original] < 2 * GRAIN:
-            return node
-        axis = next((i for i in axes if estimate(x.shape[i]) > _ROWS_AT_ONCE), None)
-        chunk = None if axis is None else _chunk(node, axis)
-        if axis is None or chunk is None:
-            return node
-        first = partial(x, reduction=node.primitive, axes=axes, axis=axis, chunk=chunk)
-        position = axis - axes.index(axis)
-        return Node(node.primitive, (first,), {"axes": (position,)}, node.type)
+        axes = node.attrs["axes"]
+        first = partial(*node.args, reduction=node.primitive, axes=axes, **found._asdict())
+        return Node(node.primitive, (first,), {"axes": (found.axis - axes.index(found.axis),)}, node.type)
 
     return graph.rewrite(split)
+
+
+def cut_for_threads(node: Node, weight: int) -> Cut | None:
+    [x] = node.args
+    if isinstance(x.size, int) and estimate(node.size) * weight < 2 * GRAIN:
+        return None
+    axis = next((i for i in node.attrs["axes"] if estimate(x.shape[i]) > _ROWS_AT_ONCE), None)
+    chunk = None if axis is None else _chunk(node, axis)
+    return None if axis is None or chunk is None else Cut(axis, chunk)
 
 
 def _chunk(node: Node, axis: int) -> Dim | None:

@@ -53,8 +53,8 @@ class KernelWriter:
         self.lane = builder.let(ir.Id("local"), "lane")
         self.group = builder.let(ir.Id("group"), "group")
 
-    def finish(self, name: str, groups: Dim, work: Dim) -> Launch:
-        kernel = Verified(self.builder.kernel(name, self.lanes))
+    def finish(self, name: str, groups: Dim, work: Dim, subgroup: int | None = None) -> Launch:
+        kernel = Verified(self.builder.kernel(name, self.lanes, subgroup))
         return Launch(kernel, tuple(range(len(self.buffers))), tuple(self._scalars), groups, work)
 
     def shared(self, dtype: DType, count: Dim) -> ir.Buffer:

@@ -13,13 +13,17 @@ import numpy as np
 from ferrule.array.conversion import is_weak, to_numpy
 from ferrule.array.core import Array
 from ferrule.dtypes import as_dtype, int64
+from ferrule.engines.devices import CPU, Device
+from ferrule.engines.resident import Resident, device_of
 from ferrule.errors import (
     Error,
     InputBoundError,
     InputCountError,
     InputDTypeError,
+    InputPlacementError,
     InputRankError,
     InputShapeError,
+    NoInputIngress,
     Phase,
 )
 from ferrule.graph import Graph, Node, shown
@@ -31,15 +35,15 @@ from ferrule.shapes.guards import number_overflow
 
 
 def conform(value: Any) -> Any:
-    """An argument in the form that native code takes: a Python number, or a contiguous, aligned ndarray."""
+    """An argument in the form that native code takes: a Python number, or contiguous, aligned data."""
     if is_weak(value):
         if isinstance(value, int) and not -INT64_MAX - 1 <= value <= INT64_MAX:
             error = number_overflow(value, int64)
             error.fix = "name the argument in static=, or pass it as an array"
             raise error
         return value
-    data = value._concrete("calling a program", "pass data") if isinstance(value, Array) else value
-    return np.require(to_numpy(data), requirements=("C", "A"))
+    data = value._stored("calling a program", "pass data") if isinstance(value, Array) else value
+    return data if isinstance(data, Resident) else np.require(to_numpy(data), requirements=("C", "A"))
 
 
 def bind(inputs: Sequence[Node], values: Sequence[Any]) -> dict[Symbol, int]:
@@ -71,7 +75,7 @@ def bind(inputs: Sequence[Node], values: Sequence[Any]) -> dict[Symbol, int]:
 def _check_type(node: Node, value: Any) -> None:
     name, number = node.attrs["name"], node.attrs.get("number")
     expected: Any = number or node.dtype
-    actual: Any = as_dtype(value.dtype) if isinstance(value, np.ndarray) else type(value)
+    actual: Any = as_dtype(value.dtype) if isinstance(value, np.ndarray | Resident) else type(value)
     if actual is not expected:
         want, have = (
             f"a Python {kind.__name__}" if isinstance(kind, type) else kind for kind in (expected, actual)
@@ -86,6 +90,21 @@ def _check_type(node: Node, value: Any) -> None:
         )
     if number is None:
         check_rank(name, node.shape, value.shape)
+
+
+def check_placement(inputs: Sequence[Node], values: Sequence[Any], device: Device) -> None:
+    """A single number on the host is the only thing that travels with a call."""
+    for position, (node, value) in enumerate(zip(inputs, values, strict=True)):
+        if (actual := device_of(value)) != device and (actual != CPU or np.ndim(value)):
+            name = node.attrs["name"]
+            raise InputPlacementError(
+                f"the program runs on {device}, and can't take {name} from {actual}",
+                name=name,
+                expected=device,
+                actual=actual,
+                reason=NoInputIngress(position, actual),
+                fix=f'pass fr.asarray({name}, device="{device}")',
+            )
 
 
 def check_rank(name: str, declared: tuple[Any, ...], shape: tuple[int, ...]) -> None:

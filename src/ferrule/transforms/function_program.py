@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ferrule.array.core import Array
+from ferrule.engines.devices import Device
 from ferrule.errors import ArgumentError, InputCountError, Phase
 from ferrule.errors.sites import public_in
 from ferrule.transforms.declarations import Call, Declarations
@@ -15,8 +16,10 @@ from ferrule.transforms.trace import Output, Recording
 
 
 class FunctionProgram(Program):
-    def __init__(self, recording: Recording, declarations: Declarations, key: Hashable) -> None:
-        super().__init__(recording.graph, recording.captured)
+    def __init__(
+        self, recording: Recording, declarations: Declarations, key: Hashable, device: Device | None = None
+    ) -> None:
+        super().__init__(recording.graph, recording.captured, device)
         self._recording = recording
         self._declarations = declarations
         self._key = key

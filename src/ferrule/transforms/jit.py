@@ -11,7 +11,9 @@ from typing import Any, overload
 
 import numpy as np
 
+from ferrule.array import placement
 from ferrule.array.tracing import CallFacts, Trace, Traced, active
+from ferrule.engines.devices import CPU
 from ferrule.errors import ArgumentError, Error, Phase
 from ferrule.errors.sites import point_at_user, public_in
 from ferrule.graph import Node
@@ -133,14 +135,13 @@ class Jitted:
             for program in self._programs.get(call.key, ()):
                 if self._serves(program, values):
                     return program
-            recording = (
-                self._generalized(call, values)
-                if self._declarations.shapes is None
-                else self._declared(call, values)
-            )
+            with placement.on(placement.common_device(values)):
+                trace = self._generalized if self._declarations.shapes is None else self._declared
+                recording = trace(call, values)
             # After the trace, so that a function which counts its own calls doesn't retrace for ever.
             self._watch = Watch(self._fn)
-            program = FunctionProgram(recording, self._declarations, call.key)
+            device = placement.common_device([*values, *recording.captured]) or CPU
+            program = FunctionProgram(recording, self._declarations, call.key, device)
             self._remember(call.key, program)
             return program
 
@@ -183,7 +184,7 @@ class Jitted:
 
     def _generalized(self, call: Call, values: Sequence[Any]) -> Recording:
         kinds = tuple(
-            (value.dtype, value.ndim) if isinstance(value, np.ndarray) else type(value) for value in values
+            (value.dtype, value.ndim) if hasattr(value, "ndim") else type(value) for value in values
         )
         if len(self._histories) > _MAX_PROGRAMS:
             del self._histories[next(iter(self._histories))]

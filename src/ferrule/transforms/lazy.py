@@ -9,8 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ferrule.array.core import Array
+from ferrule.array.placement import common_device
 from ferrule.array.tracing import Trace, Traced, active, type_of, value_of
 from ferrule.dtypes import int64
+from ferrule.engines.devices import CPU
+from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import UnsupportedError, UnsupportedOperation
 from ferrule.errors.sites import public
 from ferrule.graph import Data, Graph, Node, reachable, sources
@@ -59,7 +62,7 @@ class Lazy(Trace):
         if self._count > _MAX_PENDING and active.get() is self and array._data.node.primitive is not result:
             self.flush()
 
-    def read(self, array: Any, *, exactly: bool) -> Data | None:
+    def read(self, array: Any, *, exactly: bool) -> Data | Resident | None:
         if isinstance(array._data, Traced) and array._data.trace is self:
             self.flush()
         return value_of(array._data)
@@ -123,7 +126,9 @@ def _run(
             del _skeletons[next(iter(_skeletons))]
         program, numbers = programs.serving(graph, sizes, stats)
     stats.calls += 1
-    return program._run([*numbers, *data])
+    # What the block has made from nothing follows its operands.
+    device = common_device(leaves[node] for node in inputs if node in leaves) or CPU
+    return program._run([*numbers, *(transfer(x, device) if x.ndim else x for x in data)])
 
 
 def _attributes(graph: Graph, size: Callable[[int], Any]) -> Iterator[tuple[Node, dict[str, Any]]]:

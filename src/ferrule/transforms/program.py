@@ -7,20 +7,29 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ferrule.array.core import Array
+from ferrule.array.placement import common_device, moved
 from ferrule.engines.cache import DiskCache
-from ferrule.engines.devices import CPU, engine_for
-from ferrule.errors import Error, InternalError, OutOfMemoryError, Phase
+from ferrule.engines.devices import CPU, GPU_LANGUAGES, Device, engine_for, family_package
+from ferrule.engines.resident import transfer
+from ferrule.errors import (
+    Error,
+    InternalError,
+    OutOfMemoryError,
+    Phase,
+    UnsupportedError,
+    UnsupportedOperation,
+)
 from ferrule.errors.sites import public
 from ferrule.graph import Graph
 from ferrule.options import Options
 from ferrule.schedule import prepare
 from ferrule.shapes import Values
-from ferrule.transforms.binding import bind, check_sizes, conform, failed_guard
+from ferrule.transforms.binding import bind, check_placement, check_sizes, conform, failed_guard
 from ferrule.transforms.collector import collector_paused
 from ferrule.transforms.explain import explain
+
+_FAMILIES = {"llvm": "cpu", **{language: family for family, language in GPU_LANGUAGES.items()}}
 
 
 class Program:
@@ -30,11 +39,17 @@ class Program:
     _writer: Callable[[Program, str | os.PathLike[str]], None]
 
     @collector_paused()
-    def __init__(self, graph: Graph, captured: Sequence[Array] = ()) -> None:
-        """`captured` are the values of the graph's last inputs."""
+    def __init__(self, graph: Graph, captured: Sequence[Array] = (), device: Device | None = None) -> None:
+        """`captured` are the values of the graph's last inputs.
+
+        With no `device` it is compiled for the CPU, and again for any other device that its arguments are on.
+        """
         self._source = graph
+        self._captured = captured
+        self._device = device or CPU
+        self._twins: dict[Device, Program] | None = None if device else {}
         self._arguments = graph.inputs[: len(graph.inputs) - len(captured)]
-        self._engine = engine_for(CPU)
+        self._engine = engine_for(self._device)
         try:
             self._graph, constants = prepare(graph)
             self._executable = self._engine.load(self._graph, DiskCache(Options.from_environment()))
@@ -47,7 +62,7 @@ class Program:
                 phase=Phase.COMPILE,
                 fix="this is a fault in Ferrule: report it, with the traceback",
             ) from cause
-        self._fixed = (*captured, *constants)
+        self._fixed = (*captured, *(transfer(constant, self._device) for constant in constants))
         self._entry = self._executable.entry(Array, self._fixed)
 
     def __call__(self, *args: Any) -> Any:
@@ -55,8 +70,17 @@ class Program:
 
     @public
     def emit(self, language: str = "llvm") -> list[str]:
-        """The source of each kernel."""
-        return self._engine.emit(self._graph, language)
+        """The source of each kernel, as "llvm" for the CPU, "ptx" or "wgsl". No GPU is needed."""
+        family = _FAMILIES.get(language)
+        if family is None:
+            raise UnsupportedError(
+                f"kernels have no {language!r} text",
+                fix=f"use one of {[*_FAMILIES]}",
+                reason=UnsupportedOperation("emit"),
+            )
+        if family in (self._device.family, CPU):
+            return engine_for(CPU if family == CPU else self._device).emit(self._graph)
+        return family_package(family).emit(self._graph)  # type: ignore[no-any-return]
 
     @public
     def explain(self) -> str:
@@ -75,18 +99,27 @@ class Program:
     def _bind(self, values: Sequence[Any]) -> Values:
         """The sizes for conformed arguments. A captured NumPy array, too, may have changed its shape."""
         sizes = bind(self._arguments, values)
-        bind(self._graph.inputs[len(values) :], [np.asarray(x) for x in self._fixed])
+        fixed = [conform(x) for x in self._fixed]
+        bind(self._graph.inputs[len(values) :], fixed)
+        check_placement(self._graph.inputs, [*values, *fixed], self._device)
         return sizes
 
     def _attempt(self, values: Sequence[Any]) -> tuple[Array, ...] | None:
         """The outputs for conformed values, or None if this program doesn't serve them."""
         return self._unbound_entry(*values, *map(conform, self._fixed))  # type: ignore[no-any-return]
 
+    def _twin(self, device: Device, twins: dict[Device, Program]) -> Program:
+        if device not in twins:
+            twins[device] = Program(self._source, [moved(x, device) for x in self._captured], device)
+        return twins[device]
+
     def _run(self, values: Sequence[Any]) -> tuple[Array, ...]:
         """The outputs, or the error that says why there are none."""
         outputs: tuple[Array, ...] | None = self._entry(*values)
         if outputs is None:
             values = [conform(value) for value in values]
+            if self._twins is not None and (device := common_device(values)) not in (None, CPU):
+                return self._twin(device, self._twins)._run(values)
             sizes = self._bind(values)
             outputs = self._attempt(values)
         if outputs is not None:

@@ -10,6 +10,7 @@ from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation
 from ferrule.array.tracing import Recorder, Traced, active, type_of
+from ferrule.engines.resident import Resident
 from ferrule.errors import DTypeError, UnsupportedError, UnsupportedOperation
 from ferrule.errors.sites import user_site
 from ferrule.graph import Data, Graph, Node, reachable, sources
@@ -50,7 +51,7 @@ class Tape(Recorder):
             raise DTypeError(
                 f"{array.dtype} has no derivative", dtypes=(array.dtype,), fix="make the array floating"
             )
-        node = self._leaf(array._concrete("watch", "watch an array of data"))
+        node = self._leaf(array._stored("watch", "watch an array of data"))
         self._gradients[node] = None
         return Array(Traced(node, self))
 
@@ -58,7 +59,7 @@ class Tape(Recorder):
         """Forget the gradients that have accumulated."""
         self._gradients.update(dict.fromkeys(self._gradients))
 
-    def _leaf(self, data: Data) -> Node:
+    def _leaf(self, data: Data | Resident) -> Node:
         node = parameter(type_of(data))
         self._values[node] = data
         return node

@@ -15,6 +15,7 @@ from ferrule.array.size import Size
 from ferrule.array.tracing import Trace, Traced
 from ferrule.dtypes import as_dtype
 from ferrule.dtypes.promotion import DEFAULTS
+from ferrule.engines.resident import Resident
 from ferrule.errors import ArgumentError
 from ferrule.graph import Graph, Node, sources
 from ferrule.graph.literal import Literal
@@ -46,7 +47,7 @@ class Recording:
 
 def make_input(name: str, value: Any, shape: Shape) -> Node:
     """The input for a conformed value."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | Resident):
         return sources.input_(name=name, shape=shape, dtype=as_dtype(value.dtype))
     symbol = Symbol(f"int({name})", -INT64_MAX - 1, INT64_MAX) if type(value) is int else None
     return sources.input_(name=name, shape=(), dtype=DEFAULTS[type(value)], number=type(value), symbol=symbol)

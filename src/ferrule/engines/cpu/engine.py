@@ -16,7 +16,7 @@ from ferrule.engines.cpu.runtime import Runtime, abi, blas, cpython, entry, memo
 from ferrule.engines.cpu.target import compile_object, host_target, link
 from ferrule.engines.llvm.text import Module
 from ferrule.engines.proofs import prove_plan
-from ferrule.errors import OutOfMemoryError, Phase, UnsupportedError, UnsupportedOperation
+from ferrule.errors import OutOfMemoryError, Phase
 from ferrule.graph import Graph
 from ferrule.ir.verify import Verified
 from ferrule.options import Options
@@ -32,13 +32,7 @@ class CpuEngine(Engine):
     def plan(self, graph: Graph) -> Plan:
         return schedule(graph, functools.partial(cpu.lower, machine=self.target.machine))
 
-    def emit(self, graph: Graph, language: str) -> list[str]:
-        if language != "llvm":
-            raise UnsupportedError(
-                f"a program for the CPU has no {language!r} text",
-                fix='use emit("llvm")',
-                reason=UnsupportedOperation("emit"),
-            )
+    def emit(self, graph: Graph) -> list[str]:
         return [self._text({kernel: name}) for kernel, name in _names(self.plan(graph)).items()]
 
     def load(self, graph: Graph, cache: DiskCache) -> CpuExecutable:

@@ -1,0 +1,97 @@
+"""Playing a script of commands. One that meets the same addresses again becomes a CUDA graph."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ferrule.engines.cuda import driver
+from ferrule.engines.cuda.context import Context
+from ferrule.engines.cuda.launches import retry
+from ferrule.engines.gpu.queue import CallLibrary, Memory, Run, Script
+
+if TYPE_CHECKING:
+    from ferrule.engines.cuda.queue import CudaQueue
+
+_ALIGNMENT = 256
+#: A graph costs about as much to launch as this many kernels, and to make, as much as a few plays.
+_SHORTEST, _PLAYS_BEFORE = 3, 2
+_MAX_ADDRESS_SETS = 32
+
+
+class Player:
+    def __init__(self, queue: CudaQueue, script: Script, scratch: Sequence[int]) -> None:
+        self.queue = queue
+        self.stream = queue.context.stream
+        self.issues = [(queue.issue(command), places) for command, places in script]
+        *self.offsets, self.scratch = itertools.accumulate(
+            (n + _ALIGNMENT & -_ALIGNMENT for n in scratch), initial=0
+        )
+        # A library may allocate and wait, and neither can be captured.
+        self.captures = len(script) >= _SHORTEST and not any(
+            isinstance(c, CallLibrary) or (isinstance(c, Run) and c.kernel.cooperates) for c, _ in script
+        )
+        #: For each set of addresses, its graph, or how often it has come.
+        self.graphs: dict[tuple[int, ...], _Graph | int] = {}
+
+    def __call__(self, given: list[Memory]) -> None:
+        addresses = [memory.address for memory in given]
+        if self.scratch:
+            scratch = self.queue.allocate(self.scratch)
+            addresses.append(scratch.address)
+        with self.queue.lock:
+            if self.captures and (graph := self.graph_for(addresses)):
+                graph.launch()
+            else:
+                self.issue_all(addresses, self.stream)
+
+    def issue_all(self, addresses: list[int], stream: int) -> None:
+        if self.scratch:
+            addresses = addresses[:-1] + [addresses[-1] + offset for offset in self.offsets]
+        for issue, places in self.issues:
+            issue([addresses[place] for place in places], stream)
+
+    def graph_for(self, addresses: list[int]) -> _Graph | None:
+        found = self.graphs.get(key := tuple(addresses), 0)
+        if type(found) is _Graph:
+            return found
+        if len(self.graphs) == _MAX_ADDRESS_SETS and not found:
+            del self.graphs[next(iter(self.graphs))]
+        assert isinstance(found, int)
+        self.graphs[key] = made = self.capture(addresses) if found == _PLAYS_BEFORE else found + 1
+        return made if isinstance(made, _Graph) else None
+
+    def capture(self, addresses: list[int]) -> _Graph:
+        """On a stream apart, since a garbage collection may free memory on the real one meanwhile."""
+        context, stream = self.queue.context, self.queue.capture_stream
+        with context.active():
+            relaxed = driver.constant("CUstreamCaptureMode", "CU_STREAM_CAPTURE_MODE_RELAXED")
+            driver.call("cuStreamBeginCapture", stream, relaxed)
+            try:
+                self.issue_all(addresses, stream)
+            finally:
+                template = driver.call("cuStreamEndCapture", stream)
+            handle = driver.call("cuGraphInstantiate", template, 0)
+            driver.call("cuGraphDestroy", template)
+        return _Graph(context, handle)
+
+
+class _Graph:
+    def __init__(self, context: Context, handle: Any) -> None:
+        self.context = context
+        self.bare = driver.bare("cuGraphLaunch")
+        self.args = ctypes.c_void_p(int(handle)), ctypes.c_void_p(context.stream)
+        weakref.finalize(self, _destroy, context, handle).atexit = False
+
+    def launch(self) -> None:
+        if self.bare(*self.args):
+            retry(self.context, "cuGraphLaunch", *self.args)
+
+
+def _destroy(context: Context, handle: Any) -> None:
+    """The driver lets a launch that is under way finish."""
+    if not context.owner.is_lost:
+        context.call("cuGraphExecDestroy", handle)

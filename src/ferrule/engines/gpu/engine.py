@@ -1,0 +1,61 @@
+"""Compiling, caching and loading programs for a GPU."""
+
+from __future__ import annotations
+
+from ferrule.engines.base import Engine
+from ferrule.engines.cache import DiskCache
+from ferrule.engines.gpu.executable import GpuExecutable
+from ferrule.engines.gpu.queue import Queue
+from ferrule.engines.gpu.steps import is_staged
+from ferrule.engines.proofs import prove_plan
+from ferrule.graph import Graph
+from ferrule.options import Options
+from ferrule.schedule import Plan, gpu
+from ferrule.schedule.plan import Foreign, walk
+
+
+class GpuEngine(Engine):
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+
+    def plan(self, graph: Graph) -> Plan:
+        return gpu.plan(graph, self.queue.machine)
+
+    def emit(self, graph: Graph) -> list[str]:
+        return [self.queue.translate(kernel) for kernel in self.plan(graph).kernels]
+
+    def load(self, graph: Graph, cache: DiskCache) -> GpuExecutable:
+        queue = self.queue
+        queue.check_usable()
+        plan = self.plan(graph)
+        self._check_support(plan)
+        if Options.from_environment().prove:
+            prove_plan(plan)
+        key = cache.key(graph.fingerprint(), queue.identity)
+        cached = cache.get(key)
+        # Each kernel is loaded as soon as it is translated, since a driver may compile it meanwhile.
+        texts = (part.decode() for part in cached) if cached else map(queue.translate, plan.kernels)
+        loaded = {k: (text, queue.load(text, k)) for k, text in zip(plan.kernels, texts, strict=True)}
+        if cached is None:
+            cache.put(key, [text.encode() for text, _ in loaded.values()])
+        kernels = {kernel: handle for kernel, (_, handle) in loaded.items()}
+        return GpuExecutable(queue, plan, kernels, from_disk=cached is not None)
+
+    def _check_support(self, plan: Plan) -> None:
+        numbers = {i for i, node in enumerate(plan.graph.inputs) if node.attrs.get("number")}
+        for dtype in {kind.dtype for i, kind in enumerate(plan.buffers) if i not in numbers}:
+            self.queue.require(dtype)
+        for step in walk(plan.steps):
+            if isinstance(step, Foreign) and not (is_staged(step) or self.queue.has_library_for(step.node)):
+                attrs = step.node.attrs
+                error = self.queue.unsupported(
+                    f"{attrs['operation']} of {attrs['family']}", 'move its operands with x.to_device("cpu")'
+                )
+                error.site = step.node.site
+                raise error
+
+    def memory_stats(self) -> dict[str, int]:
+        return self.queue.memory_stats()
+
+    def release_memory(self) -> None:
+        self.queue.release_memory()

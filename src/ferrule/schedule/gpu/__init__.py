@@ -1,0 +1,34 @@
+"""Schedules for GPUs, where an invocation is a thread."""
+
+from __future__ import annotations
+
+import functools
+
+from ferrule.graph import Graph
+from ferrule.schedule import schedule
+from ferrule.schedule.access import extent
+from ferrule.schedule.gpu.loops import lower_loops
+from ferrule.schedule.gpu.machine import Machine
+from ferrule.schedule.gpu.policy import GpuPolicy, suits_library
+from ferrule.schedule.plan import Plan, Work, choose
+from ferrule.schedule.product import find_product, library_call
+from ferrule.schedule.terms import Nest
+from ferrule.shapes import product
+
+__all__ = ["Machine", "plan"]
+
+
+def plan(graph: Graph, machine: Machine) -> Plan:
+    return schedule(graph, functools.partial(lower, machine=machine), GpuPolicy(machine))
+
+
+def lower(nest: Nest, machine: Machine) -> Work:
+    matmul = find_product(nest)
+    call = matmul and library_call(nest, matmul)
+    if not (
+        matmul and call and suits_library(extent(matmul.depth), product(map(extent, nest.loops)), machine)
+    ):
+        return lower_loops(nest, machine)
+    gemm, accepted = call
+    # The library refuses only sizes of 0 or beyond 32 bits, which the plainest kernel can serve.
+    return choose(accepted, lambda: gemm, lambda: lower_loops(nest, machine, plain=True))

@@ -1,0 +1,99 @@
+"""The GPU schedules, run by the kernel interpreter, which checks every index and watches for races.
+
+The machines are told that a few threads fill them, so that small arrays meet the schedules of large ones.
+"""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from random_programs import BUILD_SIZES, SIZES, Program
+from test_random_programs import REFUSALS, assert_agree, on_numpy, unless_a_size_broadcasts
+
+import ferrule as fr
+from ferrule.engines.cuda.ptx import MACHINE
+from ferrule.engines.interpreter import run_plan
+from ferrule.schedule import gpu
+from ferrule.schedule.plan import Gemm, walk
+from ferrule.transforms.binding import bind, conform
+
+MACHINES = {"warps": replace(MACHINE, saturation=4), "wide": MACHINE, "plain": gpu.Machine(saturation=64)}
+
+
+def run(compiled, args, machine, watch=False):
+    program = compiled.compile(*args)
+    values = [conform(value) for value in args]
+    inputs = [np.asarray(conform(x)) for x in (*values, *program._fixed)]
+    return run_plan(gpu.plan(program._graph, machine), inputs, bind(program._arguments, values), watch=watch)
+
+
+def softmax(xp, x):
+    e = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return e / xp.sum(e, axis=-1, keepdims=True)
+
+
+def stencil(xp, u):
+    return u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+
+
+def pulls(xp, r):
+    d = r[:, None, :] - r[None, :, :]
+    return xp.sum(d / xp.sqrt(xp.sum(d * d, axis=-1, keepdims=True) + 1), axis=1)
+
+
+CASES = {
+    "flat": (lambda xp, x, y: 2 * x + y, [(1031,), (1031,)]),
+    "bias": (lambda xp, x, b: x * b, [(19, 256), (256,)]),
+    "odd rows": (lambda xp, x, b: x * b, [(35, 37), (37,)]),
+    "stencil": (stencil, [(23, 40)]),
+    "transpose": (lambda xp, x: x + x.T, [(36, 36)]),
+    "ragged transpose": (lambda xp, x: xp.permute_dims(x, (0, 2, 1)) * 2, [(2, 67, 21)]),
+    "softmax": (softmax, [(5, 300)]),
+    "long rows": (softmax, [(2, 2501)]),
+    "short rows": (softmax, [(130, 12)]),
+    "total": (lambda xp, x: xp.sum(x * x), [(9001,)]),
+    "columns": (lambda xp, x: x - xp.mean(x, axis=0), [(700, 13)]),
+    "extremes": (lambda xp, x: xp.max(x, axis=(0, 2)) - xp.min(x), [(9, 3, 50)]),
+    "pairs": (pulls, [(45, 3)]),
+    "product": (lambda xp, a, b: xp.tanh(a @ b), [(37, 19), (19, 36)]),
+    "skinny product": (lambda xp, a, b: a.T @ b, [(150, 21), (150, 10)]),
+    "batched product": (lambda xp, a, b: a @ xp.permute_dims(b, (0, 2, 1)), [(3, 33, 12), (3, 34, 12)]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_form_of_schedule(case):
+    fn, shapes = CASES[case]
+    rng = np.random.default_rng(0)
+    args = [rng.standard_normal(shape).astype(np.float32) for shape in shapes]
+    named = {"args": tuple(" ".join(f"n{size}" for size in shape) for shape in shapes)}
+    other = ("wide", "plain")[len(case) % 2]
+    for machine, declared in (("warps", None), (other, named)):
+        [got] = run(
+            fr.jit(lambda *args: fn(fr, *args), shapes=declared), args, MACHINES[machine], not declared
+        )
+        np.testing.assert_allclose(got, fn(np, *(x.astype(float) for x in args)), 1e-5, 1e-5, err_msg=machine)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs(seed):
+    program, rng = Program(seed), random.Random(seed)
+    compiled = fr.jit(program.function(fr), shapes=program.shapes() if seed % 2 else None)
+    for sizes in (BUILD_SIZES, {name: rng.choice(SIZES) for name in "abc"}):
+        args = program.arguments(sizes, seed)
+        try:
+            values = on_numpy(program, args)
+        except REFUSALS:
+            continue
+        if unless_a_size_broadcasts(program, compiled, args) is not None:
+            assert_agree(program, run(compiled, args, [*MACHINES.values()][seed % 3]), values, f"at {sizes}")
+
+
+def test_only_large_products_go_to_the_library():
+    def calls_library(depth):
+        a, b = fr.placeholder("a", (512, depth), fr.float32), fr.placeholder("b", (depth, 512), fr.float32)
+        plan = gpu.plan(fr.compile(fr.tanh(a @ b))._graph, MACHINE)
+        return any(isinstance(step, Gemm) for step in walk(plan.steps))
+
+    assert calls_library(512) and not calls_library(4)
