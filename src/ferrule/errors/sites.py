@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
@@ -20,7 +21,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 #: NumPy counts too: when `np.sum(x)` meets a traced array, the line to change is the one that called it.
-_PACKAGES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+#: And `contextlib` stands between our own frames.
+_PACKAGES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+    contextlib.__file__,
+)
 
 
 def _is_ours(frame: FrameType) -> bool:
