@@ -148,6 +148,11 @@ def dtypes():
     same(dist.all_reduce(own(flags)), flags.sum(0))
     same(dist.all_reduce(own(halves)), halves.sum(0, "float64").astype("float16"), 0)
     same(dist.all_gather(own(halves)[::2]), halves[:, ::2].ravel(), 0)
+    for name in ("bfloat16", "float4_e2m1fn", "int4"):
+        x = fr.astype(fr.asarray([1, 0, -1]) * int(dist.rank() == 0), name)
+        total, joined = dist.all_reduce(x), fr.jit(dist.all_gather)(x)
+        assert total.dtype is joined.dtype is x.dtype and total.tolist() == [1, 0, -1]
+        assert joined.tolist() == [1, 0, -1] + [0] * (3 * dist.size() - 3)
     nested = dist.all_gather({"rank": dist.rank(), "pair": [own(flags)]})
     same(nested["rank"], np.arange(dist.size()))
     same(nested["pair"][0], flags.ravel())
@@ -254,8 +259,9 @@ def disagreements():
             word in call and call in str(caught.value)
             for word, call in zip(words, caught.value.calls, strict=True)
         )
-    with pytest.raises(fr.errors.ShapeError, match="add up to"):
-        dist.all_gather(x, length=1)
+    for rows in (x, x[:, :0]):
+        with pytest.raises(fr.errors.ShapeError, match="add up to"):
+            dist.all_gather(rows, length=1)
     same(dist.all_reduce(x), x * dist.size())
 
 

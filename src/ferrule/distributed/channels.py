@@ -75,8 +75,8 @@ class Channel:
         words[driver.COMMUNICATOR] = communicator.handle
         words[driver.RANKS], words[driver.RANK] = communicator.size, communicator.rank
         words[driver.DATATYPE], words[driver.ITEM_BYTES] = _datatype(dtype).handle, dtype.itemsize
-        words[driver.INT32], words[driver.INT64] = MPI.INT32_T.handle, MPI.INT64_T.handle
-        words[driver.OP], words[driver.MAX] = self._op(op, dtype).handle, MPI.MAX.handle
+        words[driver.OP] = self._op(op, dtype).handle
+        words[driver.INT64], words[driver.MAX] = MPI.INT64_T.handle, MPI.MAX.handle
         words[driver.STATUS] = len(_channels) * driver.REASONS
         _channels.append(self)
 
@@ -93,9 +93,8 @@ class Channel:
         text, axis = _labels[record[driver.LABEL]]
         shape: list[Any] = record[driver.SHAPE :][: record[driver.AXES]]
         if reason == driver.WRONG_TOTAL:
-            row = math.prod(shape[1:])
             return ShapeError(
-                f"the ranks' lengths add up to {self.words[driver.TOTAL] // row}, not {shape[0]}, in {text}",
+                f"the ranks' lengths add up to {self.words[driver.TOTAL]}, not {shape[0]}, in {text}",
                 fix="pass the length of the whole array, or leave it out",
             )
         if axis is not None:
@@ -130,12 +129,12 @@ def native(
 ) -> Native:
     """A call that the ranks must agree on: its `text`, and a `shape` that is by default that of `whole`.
 
-    If there is an `axis`, the user's array has there what comes first in the shape.
+    If there is an `axis`, the user's array has there what comes first in the shape, and this rank has `own` of that.
     """
     shape = (whole.shape if shape is None else shape)[: driver.MAX_AXES]
     ends = (MPI.PROC_NULL if end is None else end for end in (source, target))
     label = _label(collective, text, whole.dtype, axis)
-    sizes = (label, math.prod(whole.shape), own, *ends, len(shape), *shape)
+    sizes = (label, math.prod(whole.shape), math.prod(whole.shape[1:]), own, *ends, len(shape), *shape)
     return Native(_channel(group, whole.dtype, op).library[collective], sizes)
 
 

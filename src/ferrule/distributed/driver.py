@@ -11,13 +11,13 @@ from typing import NamedTuple
 from ferrule.engines.llvm.text import Function, Module, Operand, Value, Variable
 
 CHANNEL = "ferrule_channel"
-# A channel's words. From STATUS on they describe a failure: TOTAL and FINGERPRINT, then the call's sizes.
-COMMUNICATOR, RANKS, RANK, DATATYPE, ITEM_BYTES, OP, INT32, INT64, MAX, STATUS, TOTAL, FINGERPRINT, RECORD = (
-    range(13)
+# A channel's words. The last ones describe a failed call, and RECORD is a copy of its sizes.
+COMMUNICATOR, RANKS, RANK, DATATYPE, ITEM_BYTES, OP, INT64, MAX, STATUS, TOTAL, FINGERPRINT, RECORD = range(
+    12
 )
-#: A call's sizes. COUNT is of the elements of the whole array, and OWN of this rank's part. The ranks must agree
-#: on LABEL, COUNT and the AXES sizes from SHAPE on.
-LABEL, COUNT, OWN, SOURCE, TARGET, AXES, SHAPE = range(7)
+#: A call's sizes. The whole array has COUNT elements, in rows of ROW, and this rank's part has OWN rows. The ranks
+#: must agree on LABEL, COUNT and the AXES sizes from SHAPE on.
+LABEL, COUNT, ROW, OWN, SOURCE, TARGET, AXES, SHAPE = range(8)
 MAX_AXES = 64
 WORDS = RECORD + SHAPE + MAX_AXES
 
@@ -100,17 +100,18 @@ class _Call:
 
     def parts(self) -> tuple[Value, Value]:
         """For each rank, how many elements it has of the whole array, and where they start."""
-        fn, ranks, one = self.fn, self.channel[RANKS], self.integer(1)
-        counts, starts = (fn.emit("ptr", f"alloca i32, {ranks}") for _ in range(2))
-        own, total = Variable(self.integer(self.sizes[OWN])), Variable(fn.constant(0))
-        self.wait(
-            self.start("allgather", own.address, one, self.handle(INT32), counts, one, self.handle(INT32))
+        fn, ranks, total = self.fn, self.channel[RANKS], Variable(self.fn.constant(0))
+        lengths, counts, starts = (
+            fn.emit("ptr", f"alloca {word}, {ranks}") for word in ("i64", "i32", "i32")
         )
+        one = (self.integer(1), self.handle(INT64))
+        self.wait(self.start("allgather", self.sizes.at(OWN), *one, lengths, *one))
         with fn.range(0, ranks) as rank:
-            starts.at(rank, "i32").store(self.integer(total.get()))
-            total.set(total.get() + counts.at(rank, "i32").load("i32").convert("sext", "i64"))
+            starts.at(rank, "i32").store(self.integer(total.get() * self.sizes[ROW]))
+            counts.at(rank, "i32").store(self.integer(lengths[rank] * self.sizes[ROW]))
+            total.set(total.get() + lengths[rank])
         self.channel[TOTAL] = total.get()
-        self.fail_if(total.get().ne(self.sizes[COUNT]), WRONG_TOTAL)
+        self.fail_if(total.get().ne(self.sizes[SHAPE]), WRONG_TOTAL)
         return counts, starts
 
 
@@ -119,7 +120,7 @@ def _all_reduce(call: _Call) -> None:
 
 
 def _all_gather(call: _Call) -> None:
-    own = call.integer(call.sizes[OWN])
+    own = call.integer(call.sizes[OWN] * call.sizes[ROW])
     call.collective("allgatherv", call.operand, own, call.datatype, call.result, *call.parts(), call.datatype)
 
 

@@ -124,7 +124,7 @@ def all_gather(require: Require, x: ArrayType, *, group: str, text: str, axis: i
 
 @all_gather.native
 def _(x: ArrayType, *, length: Any, **attributes: Any) -> Native:
-    return _native("all_gather", _with_length(x, length), own=math.prod(x.shape), **attributes)
+    return _native("all_gather", _with_length(x, length), own=x.shape[0], **attributes)
 
 
 @_collective
@@ -137,7 +137,7 @@ def reduce_scatter(
 
 @reduce_scatter.native
 def _(x: ArrayType, *, length: Any, **attributes: Any) -> Native:
-    return _native("reduce_scatter", x, own=math.prod(x.shape[1:]) * length, **attributes)
+    return _native("reduce_scatter", x, own=length, **attributes)
 
 
 def _rules_for_parts(operation: extend.Operation, adjoint: extend.Operation) -> None:
