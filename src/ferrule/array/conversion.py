@@ -12,6 +12,7 @@ from ferrule.array.dispatch import apply, operation
 from ferrule.array.tracing import active
 from ferrule.dtypes import DType, as_dtype, float64, int64
 from ferrule.dtypes.promotion import DEFAULTS, integer_range, promote
+from ferrule.dtypes.vocabulary import USER_DEFINED
 from ferrule.errors import ArgumentError, DTypeError, Error, NumberOverflowError, ShapeError
 from ferrule.graph import Data, elementwise, indexing, shown, sources, views
 from ferrule.graph.elementwise import BROADCAST_FIX
@@ -20,8 +21,6 @@ from ferrule.shapes import Dim, Shape, Symbol, proves_at_most
 from ferrule.shapes.guards import number_overflow
 
 _PYTHON_TYPES = {dtype: python for python, dtype in DEFAULTS.items()}
-#: What `isbuiltin` is for the dtypes of ml_dtypes, most of whose kinds are "V".
-USER_DEFINED = 2
 _NUMBERS = (int, float, complex)
 _OPERANDS = (core.Array, *_NUMBERS, np.ndarray, np.generic, list, tuple)
 
@@ -91,7 +90,9 @@ def _from_data(x: Any, dtype: DType | None) -> core.Array:
         return core.Array(data)
     if not trace.facts.named_arrays.isdisjoint((id(data), id(data.base))):
         trace.facts.borrowed.append((data, Literal(data)))
-        return core.Array(data)
+        borrower = core.Array(data)
+        borrower._data = data  # even if it could be packed, since each call must read it anew
+        return borrower
     return apply(sources.constant, value=Literal(data))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from ferrule.array.dispatch import operation
 from ferrule.array.tracing import Recorder, Traced, active, check_open, not_on_a_tape, value_of
 from ferrule.dtypes import DType, as_dtype
+from ferrule.dtypes.packing import Packed, is_unpacked
 from ferrule.engines.base import Box
 from ferrule.engines.devices import Device, as_device
 from ferrule.engines.resident import Resident, on_host
@@ -23,7 +24,7 @@ from ferrule.shapes import Shape
 
 #: `np.sum(x)` calls `x.sum`, and passes these as None even if its caller never did.
 _NUMPY_UNSET = ("out", "dtype")
-_CONTENTS = (np.ndarray, Traced, Resident)
+_CONTENTS = (np.ndarray, Traced, Resident, Packed)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -80,10 +81,10 @@ class Array(Box):
     #: NumPy's operators defer to ours, so that `ndarray + array` stays in Ferrule.
     __array_priority__ = 1000
 
-    def __init__(self, data: Data | Resident | Traced) -> None:
+    def __init__(self, data: Data | Packed | Resident | Traced) -> None:
         if type(data) not in _CONTENTS:
             raise ArgumentError("an Array isn't made by calling the class", fix="use fr.asarray")
-        self._data = data
+        self._data = Packed.of(data) if is_unpacked(data) else data
 
     @property
     def _shape(self) -> Shape:
@@ -117,7 +118,7 @@ class Array(Box):
 
     @property
     def nbytes(self) -> Any:
-        return self.size * self.dtype.itemsize
+        return self.dtype.nbytes(self.size)
 
     @property
     def device(self) -> Device:

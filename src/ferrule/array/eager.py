@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.array import placement
+from ferrule.array import packed_reads, placement
 from ferrule.dtypes import DType, as_dtype, int64
+from ferrule.dtypes.packing import Packed
 from ferrule.engines.base import Box, Executable
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.devices import CPU, Device, engine_for, queues
+from ferrule.engines.packed import with_packing
 from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import Error, OutOfMemoryError
 from ferrule.graph import (
@@ -68,6 +70,8 @@ def is_compiled() -> bool:
 
 def run(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """The result, or the tuple of results of a primitive that has several."""
+    if args and type(args[0]) is Packed and (found := packed_reads.read(primitive, args, attrs)) is not None:
+        return found
     device = _device_for(primitive, args) if queues else CPU
     if device != CPU and primitive.runs_anywhere:
         return primitive.run(*(_ready(arg, device) for arg in args), **attrs)
@@ -131,6 +135,8 @@ def _launch(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any], de
 
 def _ready(arg: Any, device: Device) -> Any:
     """An operand as a program takes it. One that repeats along some axes is sent without its repeats."""
+    if type(arg) is Packed:
+        return transfer(arg, device)
     if device == CPU:
         return np.require(arg, requirements=("C", "A"))
     if isinstance(arg, Resident) or not arg.ndim:
@@ -185,7 +191,8 @@ class _ByContent(str):
 
 @functools.lru_cache(maxsize=_MAX_PROGRAMS)
 def _executable(key: _ByContent, device: Device) -> Executable:
-    return engine_for(device).load(key.graph, DiskCache(Options.from_environment()))
+    loaded = engine_for(device).load(key.graph, DiskCache(Options.from_environment()))
+    return with_packing(loaded, key.graph, device)
 
 
 def _graph(signature: _Signature) -> Graph:

@@ -1,5 +1,6 @@
 """The functions that `ferrule` offers as the Array API namespace."""
 
+from ferrule.array.bits import xor_popcount
 from ferrule.array.casting import astype, convert
 from ferrule.array.closeness import allclose, isclose, nan_to_num
 from ferrule.array.contractions import dot, outer, tensordot, vecdot
@@ -312,6 +313,7 @@ __all__ = [
     "vecdot",
     "vstack",
     "where",
+    "xor_popcount",
     "zeros",
     "zeros_like",
 ]

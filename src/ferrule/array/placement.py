@@ -16,6 +16,7 @@ import numpy as np
 
 from ferrule.array import core
 from ferrule.array.tracing import Traced, active, value_of
+from ferrule.dtypes.packing import Packed
 from ferrule.engines.devices import CPU, Device, as_device, queues
 from ferrule.engines.resident import Resident, device_of, transfer
 from ferrule.errors import ArgumentError, Error, MixedDevicesError, UnsupportedError, UnsupportedOperation
@@ -56,7 +57,7 @@ def _tied_to(value: Any) -> Device | None:
     data = value_of(value._data) if isinstance(value, core.Array) else value
     if isinstance(data, Resident):
         return data.device
-    return CPU if isinstance(data, np.ndarray) and data.ndim else None
+    return CPU if isinstance(data, np.ndarray | Packed) and data.ndim else None
 
 
 def mixed(devices: Sequence[Device]) -> Error:
@@ -122,6 +123,6 @@ def _settled(result: Any, device: Device) -> Any:
     """A result that needed none of the operands' data, such as `zeros_like`'s, is still on the host."""
     if active.get() is None:
         for leaf in _leaves([result]):
-            if type(leaf) is core.Array and type(leaf._data) is np.ndarray:
+            if type(leaf) is core.Array and type(leaf._data) in (np.ndarray, Packed):
                 leaf._data = transfer(leaf._data, device)
     return result

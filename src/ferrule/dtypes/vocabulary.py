@@ -13,6 +13,9 @@ from ferrule.errors import DTypeError, ReservedTokenError
 
 Kind = Literal["b", "i", "u", "f", "c"]
 
+#: What `isbuiltin` is for the dtypes of ml_dtypes, most of whose kinds are "V".
+USER_DEFINED = 2
+
 _BY_NUMPY: dict[np.dtype[Any], DType] = {}
 _BY_NAME: dict[str, DType] = {}
 #: What NumPy raises for one or another text that names no dtype.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ferrule.dtypes import as_dtype
+from ferrule.dtypes.packing import Packed, is_unpacked, unpacked
 from ferrule.engines.devices import CPU, Device, queue_for
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class Layout:
         self.shape = shape
         self.dtype = dtype
         self.device = device
-        self.nbytes = math.prod(shape) * dtype.itemsize
+        self.nbytes = as_dtype(dtype).nbytes(math.prod(shape))
 
 
 layout = functools.lru_cache(maxsize=1 << 14)(Layout)
@@ -67,19 +68,26 @@ def device_of(data: object) -> Device:
     return data.device if isinstance(data, Resident) else CPU
 
 
-def on_host(data: Data | Resident) -> Data:
-    """This waits for the device, and raises if one of its checks has failed."""
-    if not isinstance(data, Resident):
-        return data
-    return queue_for(data.device).read(data.memory, data.shape, data.dtype)
+def on_host(data: Data | Packed | Resident) -> Data:
+    """For NumPy, and so unpacked. This waits for the device, and raises if one of its checks has failed."""
+    return unpacked(transfer(data, CPU))  # type: ignore[no-any-return]
 
 
-def transfer(data: Data | Resident, device: Device) -> Data | Resident:
+def transfer(data: Data | Packed | Resident, device: Device) -> Any:
     if device_of(data) == device:
         return data
-    host = on_host(data)
+    host = _downloaded(data) if isinstance(data, Resident) else data
     if device == CPU:
         return host
     queue = queue_for(device)
     queue.require(as_dtype(host.dtype))
-    return Resident(layout(host.shape, host.dtype, device), queue.upload(np.require(host, requirements="C")))
+    host = Packed.of(host) if is_unpacked(host) else host
+    memory = queue.upload(np.require(host.bytes if isinstance(host, Packed) else host, requirements="C"))
+    return Resident(layout(host.shape, host.dtype, device), memory)
+
+
+def _downloaded(data: Resident) -> Data | Packed:
+    queue, dtype = queue_for(data.device), as_dtype(data.dtype)
+    if dtype.is_packed:
+        return Packed(queue.read(data.memory, (data.layout.nbytes,), np.dtype(np.uint8)), data.shape, dtype)
+    return queue.read(data.memory, data.shape, data.dtype)

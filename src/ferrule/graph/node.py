@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from ferrule.dtypes import DType, as_dtype
+from ferrule.dtypes.packing import unpacked
 from ferrule.errors import DTypeError, Error, NoRuleError, Site, UnsupportedOperation
 from ferrule.errors.sites import user_site
 from ferrule.graph.literal import Data as Data
@@ -244,8 +245,10 @@ class Primitive:
     def run(self, *args: Data, **attrs: Any) -> Data:
         """Check the operands as a graph would, then compute."""
         check = _checked if args else _checked.__wrapped__  # a constant's data is too large for a key
-        dtype, widens = check(self, *[(arg.shape, arg.dtype) for arg in args], **attrs)
-        if not widens:
+        dtype, has_narrow = check(self, *[(arg.shape, arg.dtype) for arg in args], **attrs)
+        if has_narrow:
+            args = tuple(map(unpacked, args))
+        if not (has_narrow and self.widens(attrs)):
             return np.asarray(quietly().run(self.reference, *args, **attrs))
         wide = quietly().run(self.reference, *map(widened, args), **attrs)
         return quietly().run(np.asarray, wide, dtype.numpy)
@@ -256,10 +259,10 @@ class Primitive:
 
 @functools.lru_cache(maxsize=1024)
 def _checked(primitive: Primitive, /, *operands: tuple[Shape, Any], **attrs: Any) -> tuple[DType, bool]:
-    """The result's dtype, and whether operands must be widened. A shape rule costs more than a small array."""
+    """The result's dtype, and whether an operand is narrow. A shape rule costs more than a small array."""
     types = [ArrayType(shape, as_dtype(dtype)) for shape, dtype in operands]
     dtype = primitive.infer(Rules(primitive.name), *types, **attrs).dtype
-    return dtype, any(kind.dtype.is_narrow for kind in types) and primitive.widens(attrs)
+    return dtype, any(kind.dtype.is_narrow for kind in types)
 
 
 def widened(data: Data) -> Data:

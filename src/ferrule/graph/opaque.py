@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ferrule.dtypes import as_dtype, bool_
+from ferrule.dtypes.packing import unpacked
 from ferrule.errors.sites import user_site
 from ferrule.graph.graph import subgraphs
 from ferrule.graph.node import ArrayType, Data, Node, Primitive, Rules, Tangent, no_rule, widened
@@ -64,7 +65,7 @@ class Opaque(Primitive):
         types = [ArrayType(arg.shape, as_dtype(arg.dtype)) for arg in args]
         kinds = self.infer_all(Rules(self.name), *types, **attrs)
         with np.errstate(all="ignore"):
-            operands = map(widened, args) if self.widens(attrs) else args
+            operands = map(widened if self.widens(attrs) else unpacked, args)
             found = zip(self.reference_all(*operands, **attrs), kinds, strict=True)
             return tuple(
                 np.asarray(data, dtype.numpy if dtype.is_narrow else None) for data, (_, dtype) in found

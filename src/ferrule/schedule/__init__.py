@@ -8,6 +8,7 @@ from ferrule.graph import Data, Graph
 from ferrule.schedule import compact, control, foreign, scans, scatter, searching, sorting  # noqa: F401 (they register their lowerings)
 from ferrule.schedule.boundary import lift_constants, number_checks, separate_outputs
 from ferrule.schedule.memory import allocate
+from ferrule.schedule.packing import pack_edges
 from ferrule.schedule.plan import Plan, Work
 from ferrule.schedule.planner import Planner
 from ferrule.schedule.policy import Policy
@@ -21,12 +22,12 @@ __all__ = ["Plan", "prepare", "schedule"]
 def prepare(graph: Graph) -> tuple[Graph, list[Data]]:
     """The passes that no engine has a say in. The result keys the cache.
 
-    Its inputs are those of `graph`, followed by one for each of the constants that come with it.
+    Its inputs are those of `graph`, followed by one for each of the constants that come with it. But a
+    packed input or output becomes two, so call it through `ferrule.engines.packed`.
     """
     graph = widen(graph)  # first, so that its casts are shared, folded and moved before broadcasts
-    graph = simplify(
-        graph
-    )  # before the rest, since folding makes constants and sharing makes repeated outputs
+    graph = pack_edges(graph)
+    graph = simplify(graph)  # before the rest: folding makes constants, and sharing makes repeated outputs
     graph, constants = lift_constants(graph)
     return separate_outputs(number_checks(graph)), constants
 

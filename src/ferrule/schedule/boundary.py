@@ -10,6 +10,7 @@ from ferrule.graph import Data, Graph, Node, elementwise, sources
 from ferrule.graph.construction import parameter
 from ferrule.graph.graph import subgraphs
 from ferrule.graph.literal import Literal
+from ferrule.schedule.packing import from_codes
 
 
 def lift_constants(graph: Graph) -> tuple[Graph, list[Data]]:
@@ -21,9 +22,12 @@ def lift_constants(graph: Graph) -> tuple[Graph, list[Data]]:
             return _lift_from_bodies(node, lambda constant: lift(constant, constant))
         if node.primitive is not sources.constant or not node.shape:
             return node
-        given = sources.input_(name=f"constant{len(lifted)}", shape=node.shape, dtype=node.dtype)
-        lifted[given] = node.attrs["value"].data
-        return given
+        dtype = (
+            node.dtype.storage if node.dtype.is_packed else node.dtype
+        )  # only a caller's arrays are packed
+        given = sources.input_(name=f"constant{len(lifted)}", shape=node.shape, dtype=dtype)
+        lifted[given] = node.attrs["value"].data.view(dtype.numpy)
+        return given if dtype is node.dtype else from_codes(given, node.dtype)
 
     graph = graph.rewrite(lift)
     return replace(graph, inputs=(*graph.inputs, *lifted)), list(lifted.values())

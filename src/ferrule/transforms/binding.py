@@ -13,6 +13,7 @@ import numpy as np
 from ferrule.array.conversion import is_weak, to_numpy
 from ferrule.array.core import Array
 from ferrule.dtypes import as_dtype, int64
+from ferrule.dtypes.packing import Packed
 from ferrule.engines.devices import CPU, Device
 from ferrule.engines.resident import Resident, device_of
 from ferrule.errors import (
@@ -43,7 +44,9 @@ def conform(value: Any) -> Any:
             raise error
         return value
     data = value._stored("calling a program", "pass data") if isinstance(value, Array) else value
-    return data if isinstance(data, Resident) else np.require(to_numpy(data), requirements=("C", "A"))
+    return (
+        data if isinstance(data, Packed | Resident) else np.require(to_numpy(data), requirements=("C", "A"))
+    )
 
 
 def bind(inputs: Sequence[Node], values: Sequence[Any]) -> dict[Symbol, int]:
@@ -75,7 +78,7 @@ def bind(inputs: Sequence[Node], values: Sequence[Any]) -> dict[Symbol, int]:
 def _check_type(node: Node, value: Any) -> None:
     name, number = node.attrs["name"], node.attrs.get("number")
     expected: Any = number or node.dtype
-    actual: Any = as_dtype(value.dtype) if isinstance(value, np.ndarray | Resident) else type(value)
+    actual: Any = as_dtype(value.dtype) if isinstance(value, np.ndarray | Packed | Resident) else type(value)
     if actual is not expected:
         want, have = (
             f"a Python {kind.__name__}" if isinstance(kind, type) else kind for kind in (expected, actual)

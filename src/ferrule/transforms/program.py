@@ -11,6 +11,7 @@ from ferrule.array.core import Array
 from ferrule.array.placement import common_device, moved
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.devices import CPU, GPU_LANGUAGES, Device, engine_for, family_package
+from ferrule.engines.packed import with_packing
 from ferrule.engines.resident import transfer
 from ferrule.errors import (
     Error,
@@ -52,7 +53,8 @@ class Program:
         self._engine = engine_for(self._device)
         try:
             self._graph, constants = prepare(graph)
-            self._executable = self._engine.load(self._graph, DiskCache(Options.from_environment()))
+            loaded = self._engine.load(self._graph, DiskCache(Options.from_environment()))
+            self._executable = with_packing(loaded, self._graph, self._device)
         except Error as error:
             error.phase = error.phase or Phase.COMPILE
             raise
@@ -99,9 +101,9 @@ class Program:
     def _bind(self, values: Sequence[Any]) -> Values:
         """The sizes for conformed arguments. A captured NumPy array, too, may have changed its shape."""
         sizes = bind(self._arguments, values)
-        fixed = [conform(x) for x in self._fixed]
-        bind(self._graph.inputs[len(values) :], fixed)
-        check_placement(self._graph.inputs, [*values, *fixed], self._device)
+        captured = [conform(x) for x in self._captured]
+        bind(self._source.inputs[len(values) :], captured)
+        check_placement(self._source.inputs, [*values, *captured], self._device)
         return sizes
 
     def _attempt(self, values: Sequence[Any]) -> tuple[Array, ...] | None:

@@ -14,6 +14,7 @@ from ferrule.array.dispatch import node_of
 from ferrule.array.size import Size
 from ferrule.array.tracing import Trace, Traced
 from ferrule.dtypes import as_dtype
+from ferrule.dtypes.packing import Packed
 from ferrule.dtypes.promotion import DEFAULTS
 from ferrule.engines.resident import Resident
 from ferrule.errors import ArgumentError
@@ -47,7 +48,7 @@ class Recording:
 
 def make_input(name: str, value: Any, shape: Shape) -> Node:
     """The input for a conformed value."""
-    if isinstance(value, np.ndarray | Resident):
+    if isinstance(value, np.ndarray | Packed | Resident):
         return sources.input_(name=name, shape=shape, dtype=as_dtype(value.dtype))
     symbol = Symbol(f"int({name})", -INT64_MAX - 1, INT64_MAX) if type(value) is int else None
     return sources.input_(name=name, shape=(), dtype=DEFAULTS[type(value)], number=type(value), symbol=symbol)

@@ -21,6 +21,7 @@ from ferrule.array.dispatch import node_of
 from ferrule.array.tracing import Traced
 from ferrule.dtypes import DType, as_dtype
 from ferrule.dtypes.promotion import integer_range, promote
+from ferrule.dtypes.vocabulary import USER_DEFINED
 from ferrule.errors import Error, Site
 from ferrule.graph import Node, elementwise, indexing, reachable, sources
 from ferrule.ir import nodes as ir
@@ -162,7 +163,7 @@ def number(value: Any) -> Number:
     if is_literal(value):
         return Number(literal(value, conversion.dtype_of(value)), weak=True)
     if isinstance(value, np.generic) and (
-        value.dtype.kind in "biuf" or value.dtype.isbuiltin == conversion.USER_DEFINED
+        value.dtype.kind in "biuf" or value.dtype.isbuiltin == USER_DEFINED
     ):
         return Number(ir.Const(value.item(), dtype_of(value.dtype)))
     if isinstance(value, Memory):
