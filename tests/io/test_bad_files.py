@@ -118,7 +118,6 @@ def test_a_folder_without_one_checkpoint(tmp_path, names, kind, cause):
     ("content", "token", "spelled"),
     [
         (safetensors("F8_E4M3FNUZ", size=6), "f8e4m3fnuz", "f8e4m3fnuz"),
-        (safetensors("F4", size=3), "float4_e2m1fn", "float4_e2m1fn"),
         (archive("w.npy", npy(np.array(list("abcdef")))), "<U1", "<U1"),
     ],
 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrule.array import conversion, core, creation, placement
 from ferrule.array.dispatch import operation
+from ferrule.engines import capsules
 from ferrule.engines.devices import CPU, Device, as_device, queue_for
 from ferrule.errors import ArgumentError, Error, ExchangeError
 
@@ -40,9 +41,12 @@ def export(
     if copy or (unsafe and copy is None):
         data, copy = data.copy(), None
     try:
-        return data.__dlpack__(max_version=max_version, dl_device=dl_device, copy=copy)
+        carried = data.view(capsules.carrier(x.dtype))
+        capsule = carried.__dlpack__(max_version=max_version, dl_device=dl_device, copy=copy)
     except (BufferError, ValueError) as error:
-        raise ExchangeError(str(error), fix="allow a copy, and ask for it on the CPU") from None
+        fix = "convert it with fr.astype" if x.dtype.is_packed else "allow a copy, and ask for it on the CPU"
+        raise ExchangeError(str(error), fix=fix) from None
+    return capsules.relabelled(capsule, x.dtype) if x.dtype.is_encoded else capsule
 
 
 def _export_from_gpu(x: core.Array, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
@@ -72,6 +76,15 @@ def _export_from_gpu(x: core.Array, stream: Any, max_version: Any, dl_device: An
         ) from None
 
 
+def _import_from_host(x: Any, kind: int) -> Any:
+    if kind != _DEVICE_TYPES["cpu"]:  # NumPy knows which other memories the host can read
+        return np.from_dlpack(x)
+    try:
+        return capsules.consume(x.__dlpack__(max_version=(1, 0)))
+    except TypeError:  # the standard's way to meet a producer from before version 1
+        return capsules.consume(x.__dlpack__())
+
+
 def _import_from_cuda(x: Any, number: int, copy: bool | None) -> core.Array:
     from ferrule.engines.cuda import exchange
 
@@ -99,7 +112,11 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> c
     if not isinstance(x, core.Array):
         try:
             kind, number = x.__dlpack_device__()
-            x = _import_from_cuda(x, number, copy) if kind == _DEVICE_TYPES["cuda"] else np.from_dlpack(x)
+            x = (
+                _import_from_cuda(x, number, copy)
+                if kind == _DEVICE_TYPES["cuda"]
+                else _import_from_host(x, kind)
+            )
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
             if isinstance(error, Error):
                 raise

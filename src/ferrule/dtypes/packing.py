@@ -27,7 +27,7 @@ class Packed:
     def of(cls, data: NDArray[Any]) -> Packed:
         """From ml_dtypes' layout, which gives each element the low bits of a byte."""
         dtype = as_dtype(data.dtype)
-        codes = np.ravel(data).view(np.uint8) & (1 << dtype.bits) - 1
+        codes: Any = np.ravel(data).view(np.uint8) & (1 << dtype.bits) - 1
         return cls(_regroup(codes, dtype.bits, 8, dtype.nbytes(data.size)), data.shape, dtype)
 
     @property
@@ -75,7 +75,7 @@ def _regroup(fields: Codes, width: int, wanted: int, count: int) -> Codes:
         return np.unpackbits(fields, count=count, bitorder="little")
     span = math.lcm(width, wanted)
     taken, given = span // width, span // wanted
-    words = np.zeros(-(-len(fields) // taken), np.uint8 if span == 8 else np.uint32)
+    words: Any = np.zeros(-(-len(fields) // taken), np.uint8 if span == 8 else np.uint32)
     for i in range(taken):
         part = fields[i::taken].astype(words.dtype)
         words[: len(part)] |= part << i * width

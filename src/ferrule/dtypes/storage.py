@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ferrule.dtypes.status import PRESENT, UNDEFINED, StorageStatus
+from ferrule.dtypes.status import UNDEFINED, StorageStatus
 from ferrule.dtypes.vocabulary import DType, find_dtype, float8_e6m2
 from ferrule.errors import NoDeviceError
 
-#: For each kind of device, a function of a device's name and a dtype. Engines add theirs.
-RULES: dict[str, Callable[[str, DType], StorageStatus]] = {"cpu": lambda device, dtype: PRESENT}
+#: For each family of devices, a function of a device's name and a dtype. `ferrule.engines.devices` fills it.
+RULES: dict[str, Callable[[str, DType], StorageStatus]] = {}
 
 
 def storage_status(device: str, dtype: Any) -> StorageStatus:
@@ -20,8 +20,3 @@ def storage_status(device: str, dtype: Any) -> StorageStatus:
         raise NoDeviceError(f"there is no device {device!r}", device=device, fix=f"use one of {list(RULES)}")
     found = find_dtype(dtype)
     return UNDEFINED if found is float8_e6m2 else rule(device, found)
-
-
-def require_storage(device: str, dtype: DType) -> None:
-    if (status := storage_status(device, dtype)) != PRESENT:
-        raise status.refusal(dtype, device)

@@ -14,7 +14,8 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ferrule.dtypes import storage
+from ferrule.dtypes import DType, storage
+from ferrule.dtypes.status import PRESENT, StorageStatus
 from ferrule.errors import NoDeviceError, Phase
 from ferrule.errors.sites import public_in
 from ferrule.options import Options
@@ -110,9 +111,12 @@ def queue_for(device: Device) -> Queue:
     return queues[device]
 
 
-storage.RULES.update(
-    dict.fromkeys(GPU_LANGUAGES, lambda device, dtype: queue_for(as_device(device)).storage_status(dtype))
-)
+def _storage_status(name: str, dtype: DType) -> StorageStatus:
+    device = as_device(name)
+    return PRESENT if device == CPU else queue_for(device).storage_status(dtype)
+
+
+storage.RULES.update(dict.fromkeys((CPU, *GPU_LANGUAGES), _storage_status))
 
 
 def engine_for(device: Device) -> Engine:

@@ -15,8 +15,8 @@ from typing import IO, Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from ferrule.dtypes import DType
-from ferrule.errors import ArgumentError
+from ferrule.dtypes import DType, as_dtype
+from ferrule.errors import ArgumentError, DTypeError
 from ferrule.graph import Data
 from ferrule.io.faults import damage_reported, damaged, pickled
 from ferrule.io.stored import Stored
@@ -81,9 +81,21 @@ def _read_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
         return npy.read_array(stream, allow_pickle=False)
 
 
+def _require_own_dtypes(arrays: Mapping[str, Data]) -> None:
+    """NumPy would write the dtypes of ml_dtypes as raw bytes, with nothing to say what they were."""
+    for name, data in arrays.items():
+        if (dtype := as_dtype(data.dtype)).is_encoded:
+            raise DTypeError(
+                f"{name!r} is {dtype}, which NumPy's files have no name for",
+                dtypes=(dtype,),
+                fix="save to .safetensors, or convert it with fr.convert",
+            )
+
+
 def write_npy(path: Path, arrays: Mapping[str, Data]) -> None:
     if len(arrays) != 1:
         raise ArgumentError(f"a .npy file holds one array, not {len(arrays)}", fix="save to .npz")
+    _require_own_dtypes(arrays)
     (data,) = arrays.values()
     with path.open("wb") as file:
         npy.write_array(file, data, allow_pickle=False)
@@ -91,6 +103,7 @@ def write_npy(path: Path, arrays: Mapping[str, Data]) -> None:
 
 def write_npz(path: Path, arrays: Mapping[str, Data]) -> None:
     """Not through `np.savez`, which would take an array named `file` or `allow_pickle` for an option."""
+    _require_own_dtypes(arrays)
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:

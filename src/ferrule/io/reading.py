@@ -15,6 +15,7 @@ import numpy as np
 from ferrule import dtypes
 from ferrule.array.conversion import asarray
 from ferrule.array.core import Array
+from ferrule.dtypes.packing import Packed
 from ferrule.errors import FileError, LfsPointerError, UnsupportedFileDTypeError
 from ferrule.errors.sites import public
 from ferrule.io import gguf_format, numpy_format, safetensors_format
@@ -53,8 +54,10 @@ def load(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _array(stored: Stored, dtype: dtypes.DType) -> Array | QuantizedArray:
+    if isinstance(data := stored.read(dtype), Packed):
+        return Array(data)
     # Some writers don't pad their header. Such data is copied once here, and not on every call.
-    array = asarray(np.require(stored.read(dtype), requirements="A"))
+    array = asarray(np.require(data, requirements="A"))
     return QuantizedArray(array, stored.dtype) if stored.dtype in FORMATS else array
 
 
@@ -90,7 +93,7 @@ def _held_dtype(path: Path, name: str, token: str) -> dtypes.DType:
             fix=f"get the model in one of {', '.join(FORMATS)}",
         )
     for dtype in dtypes.ALL + dtypes.EXTENDED:
-        if token in (dtype.token, dtype.name) and not dtype.is_packed:
+        if token in (dtype.token, dtype.name):
             return dtype
     spelled = _FLOAT_TOKEN.sub(r"\1float\2", token)
     raise UnsupportedFileDTypeError(

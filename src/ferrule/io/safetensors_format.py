@@ -11,7 +11,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ferrule.dtypes import DType, as_dtype
+from ferrule.dtypes import DType, as_dtype, complex128, float4_e2m1fn
+from ferrule.dtypes.packing import Packed
 from ferrule.errors import ArgumentError, DTypeError, FileError
 from ferrule.graph import Data
 from ferrule.io.faults import damage_reported
@@ -63,25 +64,39 @@ def _header(path: Path) -> dict[str, tuple[str, tuple[int, ...]]]:
         return {name: (part.get_dtype(), tuple(part.get_shape())) for name, part in slices.items()}
 
 
-def _view(path: Path, raw: Data, shape: tuple[int, ...], dtype: DType) -> Data:
+def _view(path: Path, raw: Data, shape: tuple[int, ...], dtype: DType) -> Data | Packed:
     with damage_reported(path, ValueError):  # a shape that no array can have, such as (0, 2**63)
+        if dtype.is_packed:
+            return Packed(raw, np.broadcast_to(0, shape).shape, dtype)
         return raw.view(dtype.numpy.newbyteorder("<")).reshape(shape)
 
 
 def write(path: Path, arrays: Mapping[str, Data]) -> None:
-    import safetensors.numpy
+    import safetensors
 
     if "__metadata__" in arrays:
         raise ArgumentError("safetensors reserves the name '__metadata__'", fix="rename the array")
-    tokens = {token for token, _ in _DTYPES.values()}
-    for name, data in arrays.items():
-        if (dtype := as_dtype(data.dtype)).label not in tokens:
-            raise DTypeError(
-                f"{name!r} is {dtype}, which safetensors can't hold", dtypes=(dtype,), fix="save to .npz"
-            )
-    # The library writes the bytes at an array's address, whatever its strides.
-    dense = {name: np.asarray(data, order="C") for name, data in arrays.items()}
+    laid_out = {name: _laid_out(name, data) for name, data in arrays.items()}
+    specs = {
+        name: safetensors.TensorSpec(dtype=code, shape=x.shape, data_ptr=x.ctypes.data, data_len=x.nbytes)
+        for name, (code, x) in laid_out.items()
+    }
     try:
-        safetensors.numpy.save_file(dense, path)
+        safetensors.serialize_file(specs, path)
     except safetensors.SafetensorError as error:
         raise OSError(error) from None
+
+
+def _laid_out(name: str, data: Data) -> tuple[str, Data]:
+    """The library's name for the dtype, and the bytes, which it reads from an address whatever their strides."""
+    dtype = as_dtype(data.dtype)
+    if dtype is float4_e2m1fn and data.ndim and data.shape[-1] % 2 == 0:
+        return "float4_e2m1fn_x2", Packed.of(data).bytes.reshape(*data.shape[:-1], data.shape[-1] // 2)
+    if dtype.is_packed or dtype is complex128:
+        why = " unless its rows are of even length" * (dtype is float4_e2m1fn)
+        raise DTypeError(
+            f"{name!r} is {dtype}, which can't be written to safetensors{why}",
+            dtypes=(dtype,),
+            fix="convert it to a dtype of whole bytes" if dtype.is_packed else "save to .npz",
+        )
+    return dtype.name, np.asarray(data, data.dtype.newbyteorder("<"), order="C")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ferrule.dtypes import DType
+from ferrule.dtypes.packing import Packed
 from ferrule.graph import Data
 
 
@@ -15,4 +16,4 @@ class Stored:
     dtype: str
     shape: tuple[int, ...]
     #: Gives the elements, once it has Ferrule's dtype for the token.
-    read: Callable[[DType], Data]
+    read: Callable[[DType], Data | Packed]

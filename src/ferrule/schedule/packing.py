@@ -33,7 +33,9 @@ def pack_edges(graph: Graph) -> Graph:
     def change(original: Node, node: Node) -> Node:
         if node.primitive is sources.input_ and node.dtype.is_packed:
             name, (shape, dtype) = node.attrs["name"], node.type
-            data = sources.input_(name=f"{name}.bytes", shape=(ceildiv(node.size * dtype.bits, 8),), dtype=uint8)
+            data = sources.input_(
+                name=f"{name}.bytes", shape=(ceildiv(node.size * dtype.bits, 8),), dtype=uint8
+            )
             edges[original] = sources.input_(name=name, shape=(0, *shape), dtype=dtype), data
             node = views.reshape(from_codes(_regroup(data, 8, dtype.bits, node.size), dtype), shape=shape)
             sources_of[node] = data
