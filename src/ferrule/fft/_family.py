@@ -15,6 +15,7 @@ from ferrule.array.elementwise import where
 from ferrule.array.manipulation import reshape
 from ferrule.dtypes.promotion import complex_of, real_part
 from ferrule.extend import ArrayType
+from ferrule.extend.vendors import serve
 from ferrule.graph import Data
 from ferrule.shapes import Dim, Shape, floordiv
 
@@ -25,6 +26,7 @@ Require = Callable[..., None]
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 _family = extend.Family("ferrule.fft", version=1)
+serve(_family, "cuda", "ferrule.fft._cufft")
 
 
 @_family.operation

@@ -13,11 +13,13 @@ from typing import Any
 from ferrule.dtypes import as_dtype, complex64, int64
 from ferrule.dtypes.promotion import promote, real_part
 from ferrule.extend import ArrayType, Family, Native, Operation, minimum
+from ferrule.extend.vendors import serve
 from ferrule.graph import Data
 from ferrule.linalg.lapack.statuses import error_for
 from ferrule.shapes import Dim
 
 family = Family("ferrule.linalg", version=1)
+serve(family, "cuda", "ferrule.linalg._cusolver")
 
 Require = Callable[..., None]
 Types = tuple[ArrayType, ...]

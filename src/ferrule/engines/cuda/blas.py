@@ -45,6 +45,11 @@ class Blas:
             self.library.call("cublasSetWorkspace_v2", self.handle, *space)
             self.stream = stream
 
+    def call(self, name: str, *args: object) -> None:
+        with self.context.owner.lock, self.context.active():
+            self.use(self.context.stream)
+            self.library.call(f"cublas{name}", self.handle, *args)
+
     def compute_type(self, command: Multiply) -> int:
         bits = real_part(command.dtype).bits
         return (

@@ -67,7 +67,7 @@ class Function:
         """Its parameters are written in place, so the caller holds the queue's lock."""
         context, count = self.context, self.buffers
         if run.groups > _MAX_GROUPS:
-            raise context.owner.unsupported(f"{run.groups:,} workgroups at once", "launch under 2**31 in all")
+            return lambda *_: _refuse(context, run.groups)  # only when it is due, since memory runs out first
         values = (*[0] * count, *run.scalars, status, run.tag or -1)
         words: Any = (ctypes.c_int64 * len(values))(*values)
         first = ctypes.addressof(words)
@@ -85,6 +85,10 @@ class Function:
                 retry(context, "cuLaunchKernelEx", *args)
 
         return issue
+
+
+def _refuse(context: Context, groups: int) -> None:
+    raise context.owner.unsupported(f"{groups:,} workgroups at once", "launch under 2**31 in all")
 
 
 def retry(context: Context, name: str, *args: Any) -> None:

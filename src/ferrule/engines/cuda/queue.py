@@ -17,6 +17,7 @@ from ferrule.engines.cuda.context import Context
 from ferrule.engines.cuda.launches import Function, Issue
 from ferrule.engines.cuda.memory import Pool
 from ferrule.engines.cuda.replay import Player
+from ferrule.engines.cuda.solver import Fourier, Solver
 from ferrule.engines.devices import Device
 from ferrule.engines.gpu.queue import Command, CopyBytes, Memory, Multiply, Queue, Run, Script, Trap
 from ferrule.errors import NoDeviceError
@@ -104,6 +105,14 @@ class CudaQueue(Queue):
     @functools.cached_property
     def blas(self) -> Blas:
         return Blas(self.context, self.pool, tf32=self.options.tf32)
+
+    @functools.cached_property
+    def solver(self) -> Solver:
+        return Solver(self)
+
+    @functools.cached_property
+    def fourier(self) -> Fourier:
+        return Fourier(self)
 
     def issue(self, command: Command) -> Issue:
         match command:

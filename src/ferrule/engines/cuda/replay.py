@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.engines.cuda import driver
 from ferrule.engines.cuda.context import Context
 from ferrule.engines.cuda.launches import retry
-from ferrule.engines.gpu.queue import CallLibrary, Memory, Run, Script
+from ferrule.engines.gpu.queue import Memory, Run, Script
 
 if TYPE_CHECKING:
     from ferrule.engines.cuda.queue import CudaQueue
@@ -30,9 +30,8 @@ class Player:
         *self.offsets, self.scratch = itertools.accumulate(
             (n + _ALIGNMENT & -_ALIGNMENT for n in scratch), initial=0
         )
-        # A library may allocate and wait, and neither can be captured.
         self.captures = len(script) >= _SHORTEST and not any(
-            isinstance(c, CallLibrary) or (isinstance(c, Run) and c.kernel.cooperates) for c, _ in script
+            isinstance(c, Run) and c.kernel.cooperates for c, _ in script
         )
         #: For each set of addresses, its graph, or how often it has come.
         self.graphs: dict[tuple[int, ...], _Graph | int] = {}

@@ -6,7 +6,7 @@ from ferrule.engines.base import Engine
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.gpu.executable import GpuExecutable
 from ferrule.engines.gpu.queue import Queue
-from ferrule.engines.gpu.steps import is_staged
+from ferrule.engines.gpu.routines import routine_for
 from ferrule.engines.proofs import prove_plan
 from ferrule.graph import Graph
 from ferrule.options import Options
@@ -46,7 +46,7 @@ class GpuEngine(Engine):
         for dtype in {kind.dtype for i, kind in enumerate(plan.buffers) if i not in numbers}:
             self.queue.require(dtype)
         for step in walk(plan.steps):
-            if isinstance(step, Foreign) and not (is_staged(step) or self.queue.has_library_for(step.node)):
+            if isinstance(step, Foreign) and routine_for(step.node, self.queue.device) is None:
                 attrs = step.node.attrs
                 error = self.queue.unsupported(
                     f"{attrs['operation']} of {attrs['family']}", 'move its operands with x.to_device("cpu")'

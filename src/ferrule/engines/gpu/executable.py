@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ferrule.engines.base import Box, Executable
-from ferrule.engines.gpu.queue import CHECK_BITS, Memory, Queue
+from ferrule.engines.gpu.queue import CHECK_BITS, Command, Memory, Queue
 from ferrule.engines.gpu.recording import Recorded, record
+from ferrule.engines.gpu.routines import routine_for
 from ferrule.engines.gpu.steps import Loaded, Walk
 from ferrule.engines.resident import Layout, Resident, layout
 from ferrule.errors import SizeError
-from ferrule.graph import Graph
+from ferrule.graph import Graph, Node
 from ferrule.ir.verify import Verified
 from ferrule.schedule import Plan
 from ferrule.shapes import Symbol, Values, evaluate
@@ -88,7 +89,7 @@ class GpuExecutable(Executable):
 
     def _walk(self, sizes: Values, memories: list[Memory]) -> list[Resident]:
         self.queue.check_usable()
-        outputs = Walk(self.loaded, _Watched(self), sizes, memories).run()
+        outputs = Walk(self.loaded, _Live(self), sizes, memories).run()
         return [
             Resident(layout(shape, node.dtype.numpy, self.queue.device), memory)
             for (shape, memory), node in zip(outputs, self.graph.outputs, strict=True)
@@ -96,24 +97,26 @@ class GpuExecutable(Executable):
 
     def _checked(self, run: Callable[[list[Memory]], list[Resident]], memories: list[Memory]) -> Any:
         with self.queue.lock:  # no other thread may wait, and forget the program, before it is all queued
-            if self.queue.unchecked.get(self.number, self.graph) is not self.graph:
-                self.queue.synchronize()
-            self.queue.unchecked[self.number] = self.graph
+            self.queue.watch(self.number, self.graph)
             return run(memories)
 
 
-class _Watched:
-    """The queue, for a walk. Each read forgets the unchecked programs, and this one is still running."""
+class _Live:
+    """The queue, as a walk's sink. Each wait forgets the unchecked programs, and this one is still running."""
 
     def __init__(self, owner: GpuExecutable) -> None:
-        self.owner = owner
-        self.allocate, self.upload, self.submit = owner.queue.allocate, owner.queue.upload, owner.queue.submit
+        self.owner, self.queue, self.device = owner, owner.queue, owner.queue.device
+        self.allocate, self.read = self.queue.allocate, self.queue.read
 
-    def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        data = self.owner.queue.read(memory, shape, dtype)
+    def submit(self, command: Command, memories: Sequence[Memory]) -> None:
         if self.owner.number:
-            self.owner.queue.unchecked[self.owner.number] = self.owner.graph
-        return data
+            self.queue.watch(self.owner.number, self.owner.graph)
+        self.queue.submit(command, memories)
+
+    def call(self, node: Node, operands: Sequence[Resident]) -> Sequence[Resident]:
+        routine = routine_for(node, self.device)
+        assert routine is not None, "it was refused when the program was loaded"
+        return routine(node, operands, node.results)
 
 
 def _scalar(value: Any) -> tuple[Any, bytes] | None:

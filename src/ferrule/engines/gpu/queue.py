@@ -15,7 +15,7 @@ from ferrule.dtypes.status import PRESENT, StorageStatus
 from ferrule.engines.base import trap_error
 from ferrule.engines.devices import Device
 from ferrule.errors import DeviceLostError, Error, ForkedDeviceError, UnsupportedError, UnsupportedOperation
-from ferrule.graph import ArrayType, Data, Graph, Node
+from ferrule.graph import Data, Graph
 from ferrule.ir.verify import Verified
 from ferrule.schedule.gpu import Machine
 
@@ -64,16 +64,7 @@ class Multiply(NamedTuple):
     matrices: tuple[Strided, ...]  # left, right, out
 
 
-class CallLibrary(NamedTuple):
-    """Run an extension's `node`. The memories are its operands, then its results."""
-
-    node: Node
-    #: The type of each memory, with fixed sizes.
-    types: tuple[ArrayType, ...]
-    tag: int
-
-
-Command: TypeAlias = Run | CopyBytes | Multiply | CallLibrary
+Command: TypeAlias = Run | CopyBytes | Multiply
 #: Commands, each with the places of its memories in a list.
 Script: TypeAlias = Sequence[tuple[Command, Sequence[int]]]
 
@@ -145,10 +136,6 @@ class Queue(abc.ABC):
         if (status := self.storage_status(dtype)) != PRESENT:
             raise status.refusal(dtype, self.device)
 
-    def has_library_for(self, node: Node) -> bool:
-        """Whether `CallLibrary` can run this extension."""
-        return False
-
     def player(self, script: Script, scratch: Sequence[int]) -> Callable[[list[Memory]], None]:
         """A function that submits `script`. Its memories are those given, then new ones of `scratch` bytes."""
 
@@ -158,6 +145,12 @@ class Queue(abc.ABC):
                 self.submit(command, [memories[place] for place in places])
 
         return play
+
+    def watch(self, number: int, graph: Graph) -> None:
+        """A program with checks is about to run. Numbers come round again, so one in use is first waited for."""
+        if self.unchecked.get(number, graph) is not graph:
+            self.synchronize()
+        self.unchecked[number] = graph
 
     def synchronize(self) -> None:
         self.check_usable()

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from ferrule.engines.devices import Device
 from ferrule.engines.gpu.queue import Command, Memory, Queue
 from ferrule.engines.gpu.steps import Loaded, Walk
 from ferrule.engines.resident import Layout, layout
@@ -35,7 +36,8 @@ class _Block:
 
 
 class _Recorder:
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, device: Device) -> None:
+        self.device = device
         self.room = [0] * inputs
         self.free: list[int] = []
         self.script: list[tuple[Command, list[int]]] = []
@@ -57,14 +59,14 @@ class _Recorder:
     def read(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise _Unrecordable
 
-    upload = read
+    call = read
 
 
 def record(loaded: Loaded, queue: Queue, sizes: Values) -> Recorded | None:
     """None if the plan must be walked at each call."""
     plan = loaded.plan
     count = len(plan.graph.inputs)
-    recorder = _Recorder(count)
+    recorder = _Recorder(count, queue.device)
     try:
         outputs = Walk(loaded, recorder, sizes, [_Block(place) for place in range(count)]).run()
     except _Unrecordable:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ferrule.engines.base import trap_error
-from ferrule.engines.gpu.queue import CallLibrary, Command, CopyBytes, Memory, Multiply, Run, Strided
+from ferrule.engines.devices import Device
+from ferrule.engines.gpu.queue import Command, CopyBytes, Memory, Multiply, Run, Strided
+from ferrule.engines.resident import Resident, layout
 from ferrule.errors import Error, Phase
-from ferrule.graph import ArrayType, Data
-from ferrule.graph.extension import definition
+from ferrule.graph import Data, Node
 from ferrule.ir.verify import Verified
 from ferrule.schedule.access import extent
 from ferrule.schedule.memory import byte_count
@@ -39,8 +40,10 @@ from ferrule.shapes import Dim, Symbol, Values, evaluate, evaluate_size
 class Sink(Protocol):
     """Where commands go: to a queue at once, or into a script."""
 
+    device: Device
+
     def allocate(self, size: int) -> Memory: ...
-    def upload(self, data: Data) -> Memory: ...
+    def call(self, node: Node, operands: Sequence[Resident]) -> Sequence[Resident]: ...
     def submit(self, command: Command, memories: Sequence[Memory]) -> None: ...
     def read(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Data: ...
 
@@ -50,11 +53,6 @@ class Loaded(NamedTuple):
     kernels: Mapping[Verified, Any]
     #: The tag of its check number 0.
     tag: int
-
-
-def is_staged(step: Foreign) -> bool:
-    """Whether the operation is a collective, which runs on the host between two transfers."""
-    return definition(**step.node.attrs).communicates
 
 
 class Walk:
@@ -161,16 +159,15 @@ class Walk:
 
     def foreign(self, step: Foreign) -> None:
         node, count = step.node.with_sizes(self.sizes), len(step.node.args)
-        types = tuple(ArrayType(self.shape(b), self.plan.buffers[b].dtype) for b in step.buffers)
-        if not is_staged(step):
-            return self.submit(CallLibrary(node, types, self.tag + node.attrs["check"]), step.buffers)
-        pairs = zip(step.buffers[:count], types, strict=False)
-        operands = [self.sink.read(self.memory(b), self.shape(b), kind.dtype.numpy) for b, kind in pairs]
+        layouts = [
+            layout(self.shape(b), self.plan.buffers[b].dtype.numpy, self.sink.device) for b in step.buffers
+        ]
+        operands = [*map(Resident, layouts, map(self.memory, step.buffers[:count]))]
         try:
-            results = node.primitive.run(*operands, **node.attrs)
+            results = self.sink.call(node, operands)
         except Error as error:
-            error.site, error.phase = node.site, Phase.EXECUTION
+            error.site, error.phase, error.op = node.site, Phase.EXECUTION, node.site and node.site.op
             raise
-        for buffer, data in zip(step.buffers[count:], results, strict=True):
-            memory = self.sink.upload(np.require(data, requirements="C"))
-            self.slots[self.plan.slots[buffer]] = memory, data.nbytes
+        for buffer, result in zip(step.buffers[count:], results, strict=True):
+            if result.layout.nbytes:  # a copy, since later steps may write where the operands still are
+                self.sink.submit(CopyBytes(result.layout.nbytes), [result.memory, self.memory(buffer)])

@@ -16,19 +16,31 @@ from ferrule.linalg.lapack.statuses import DIVERGED, INDEFINITE, NOT_FINITE, SIN
 def on_stack(
     reference: Callable[..., Sequence[Any]], operands: Sequence[Data], types: Sequence[Any], **attributes: Any
 ) -> tuple[Data, ...]:
-    results, batch = tuple(np.empty(kind.shape, kind.dtype.numpy) for kind in types), operands[0].shape[:-2]
+    batch = operands[0].shape[:-2]
     if operands[-1].size == 0:
-        for result in (result for result in results if result.size):
-            own = result.shape[len(batch) :] or (1,)
-            result[...] = (
-                np.arange(own[0]).reshape(result.shape[len(batch) :]) if len(own) == 1 else np.eye(*own)
-            )
-        return results
+        return of_nothing(types, len(batch))
+    results = tuple(np.empty(kind.shape, kind.dtype.numpy) for kind in types)
     for member in np.ndindex(batch):
         found = reference(*(operand[member] for operand in operands), **attributes)
         for result, data in zip(results, found, strict=True):
             result[member] = data
     return results
+
+
+def of_nothing(types: Sequence[Any], leading: int) -> tuple[Data, ...]:
+    """The results for empty matrices. Those that aren't empty are identities."""
+    results = tuple(np.empty(kind.shape, kind.dtype.numpy) for kind in types)
+    for result in (result for result in results if result.size):
+        own = result.shape[leading:] or (1,)
+        result[...] = np.arange(own[0]).reshape(result.shape[leading:]) if len(own) == 1 else np.eye(*own)
+    return results
+
+
+def row_order(pivots: Data, rows: int) -> list[int]:
+    order = list(range(rows))
+    for i, j in enumerate(pivots.tolist()):
+        order[i], order[j] = order[j], order[i]
+    return order
 
 
 def _iterated(
@@ -69,9 +81,7 @@ def qr(a: Data, *, complete: bool, pivoting: bool) -> Any:
 
 def lu(a: Data) -> Sequence[Any]:
     packed, pivots, _ = _routine("getrf", a)(a)
-    order, k = list(range(len(a))), len(pivots)
-    for i, j in enumerate(pivots.tolist()):
-        order[i], order[j] = order[j], order[i]
+    order, k = row_order(pivots, len(a)), len(pivots)
     lower = np.tril(packed[:, :k])
     np.fill_diagonal(lower, 1)
     return lower, np.triu(packed[:k]), order, np.argsort(order), np.count_nonzero(pivots != np.arange(k))
