@@ -31,5 +31,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev .venv/bench: .venv/%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*,examples,models]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*,examples,models,webgpu]"
 	touch $@
