@@ -84,7 +84,7 @@ class WebGpuQueue(Queue):
             assert isinstance(command, CopyBytes), "no other is asked of a device without libraries"
             source, destination = memories
             if source is not destination:
-                self.stream.copy(source.buffer, 0, destination.buffer, 0, padded(command.count, 4))
+                self.stream.copy(source.buffer, 0, destination.buffer, 0, padded(command.size, 4))
 
     def wait(self) -> Trap | None:
         with self.lock:
