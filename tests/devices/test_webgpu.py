@@ -1,5 +1,7 @@
 """What is particular to WebGPU: adapters that have less, its limits, and the faults of its drivers."""
 
+import gc
+
 import numpy as np
 import pytest
 from on_device import (
@@ -168,3 +170,12 @@ def test_a_recycled_buffer_never_overtakes_a_launch(webgpu):
     assert queue.memory_stats()["hits"] > hits
     queue.release_memory()
     assert queue.memory_stats()["bytes"] == 0
+
+
+def test_an_array_that_dies_in_a_cycle_leaves_a_sound_buffer(webgpu):
+    for n in range(3):
+        cycle = [fr.asarray(np.full(1234, n, np.int32), device=webgpu) + 1]
+        cycle.append(cycle)
+        assert cycle[0].tolist() == [n + 1] * 1234
+        del cycle
+        gc.collect()

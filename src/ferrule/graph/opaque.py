@@ -67,6 +67,8 @@ class Opaque(Primitive):
         with np.errstate(all="ignore"):
             operands = map(widened if self.widens(attrs) else unpacked, args)
             found = zip(self.reference_all(*operands, **attrs), kinds, strict=True)
+            if self.runs_anywhere:  # compiled code has made them, perhaps on a GPU
+                return tuple(data for data, _ in found)
             return tuple(
                 np.asarray(data, dtype.numpy if dtype.is_narrow else None) for data, (_, dtype) in found
             )

@@ -17,12 +17,13 @@ from ferrule.graph import Data
 class Block:
     """Commands run in order, so its buffer can be handed out again while earlier ones still use it."""
 
-    __slots__ = ("__weakref__", "buffer", "pool", "size")
+    __slots__ = ("buffer", "pool", "size")
 
     def __init__(self, pool: Pool, buffer: Any, size: int) -> None:
         self.pool = pool
         self.buffer = buffer
         self.size = size
+        pool.lent.add(buffer)
 
     def __del__(self) -> None:
         self.pool.dropped.append(self.buffer)
@@ -33,6 +34,8 @@ class Pool:
         self.stream = stream
         self.target = target
         self.limit = limit
+        #: Held here too, or the collector would free a buffer along with a block that dies in a cycle.
+        self.lent: set[Any] = set()
         #: A block may die on any thread and at any moment, so it only leaves its buffer here.
         self.dropped: deque[Any] = deque()
         self.free: dict[int, list[Any]] = {}
@@ -87,7 +90,7 @@ class Pool:
 
     def _collect(self) -> None:
         while self.dropped:
-            buffer = self.dropped.popleft()
+            self.lent.remove(buffer := self.dropped.popleft())
             if self.bytes + buffer.size > self.limit:  # what is there may be of sizes that nobody wants now
                 self.free, self.bytes = {}, 0
             if buffer.size <= self.limit:
