@@ -4,33 +4,14 @@ To add an operation, add a `Row`. Its function must be smooth around the argumen
 needs a symmetric matrix should make one, and one with a free sign or phase should cancel it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
+from derivative_row import Row, each
+from science_rows import EINSUM, FFT, LINALG
 
 import ferrule as fr
 from ferrule import extend, nn
 from ferrule.array.dispatch import apply
 from ferrule.graph import elementwise, scans
-
-#: What the names in shapes stand for.
-SIZES = {"n": 3, "k": 2, "m": 4}
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    #: It gives an array, or a tuple of arrays.
-    fn: Callable
-    #: Those of the arguments, as in "n k, k 2".
-    shapes: str = "n"
-    #: Whether the arguments are real ("f"), complex ("c"), or each in turn.
-    kinds: str = "fc"
-    #: The range of the real parts. The imaginary parts are between 0.2 and 0.9 in size.
-    within: tuple[float, float] = (-2, 2)
-    #: False if a size depends on the data, which `vmap` refuses.
-    batches: bool = True
 
 
 def unary(names, **options):
@@ -39,11 +20,6 @@ def unary(names, **options):
 
 def binary(names, **options):
     return unary(names, shapes="n, n", **options)
-
-
-def each(module, names):
-    """Several functions of the same arguments, which as one row take one compilation."""
-    return lambda *args: tuple(getattr(module, name)(*args) for name in names.split())
 
 
 ELEMENTWISE = [
@@ -162,18 +138,6 @@ CONTROL = [
     Row("custom_vjp", product, "n, n"),
 ]
 
-EINSUM = [
-    Row("einsum", lambda a, b, c: fr.einsum("ij,jk,k->i", a, b, c), "n k, k m, m"),
-    Row("einsum, diagonal", lambda a, b: fr.einsum("ii,ij->j", a, b), "n n, n k"),
-]
-
-# tests/fft/test_transforms.py has every function, with random axes, lengths and norms.
-FFT = [
-    Row("fft", lambda x: fr.fft.fft(x, n=4, norm="ortho"), "k n"),
-    Row("rfft", lambda x, y: (fr.fft.rfft(x), fr.fft.rfftn(y)), "n, k m", "f"),
-    Row("irfft", lambda x: (fr.fft.irfft(x, n=5), fr.fft.irfftn(x)), "k n", "c"),
-]
-
 NN = [
     Row("softmax", nn.softmax, "n k", "f"),
     Row("rectifiers", each(nn, "relu relu6 leaky_relu elu"), "m", "f"),
@@ -190,12 +154,6 @@ SPECIAL = [
     Row("error functions", each(fr.special, "erfc erfinv ndtr"), "n", "f", (-0.8, 0.8)),
     Row("gammaln", fr.special.gammaln, "n", "f", (0.5, 3)),
     Row("logistic functions", each(fr.special, "expit logit logsumexp"), "n", "f", (0.1, 0.9)),
-]
-
-# tests/linalg/test_derivatives.py has every function, with stacks, empty matrices and repeated spectra.
-LINALG = [
-    Row("solve", lambda a, b: fr.linalg.solve(a + 5 * fr.eye(2), b), "k k, k", "c"),
-    Row("svdvals", fr.linalg.svdvals, "n k", "f"),
 ]
 
 ROWS = [*ELEMENTWISE, *REDUCTIONS, *MOVES, *INDEXING, *CONTROL, *EINSUM, *FFT, *NN, *SPECIAL, *LINALG]

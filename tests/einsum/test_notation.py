@@ -160,3 +160,16 @@ def test_wrong_paths_are_refused(optimize):
 def test_parentheses_and_a_path_are_refused_together():
     with pytest.raises(errors.ArgumentError, match="both"):
         fr.einsum("(ij,jk),kl", A, B, C, optimize=[(1, 2), (0, 1)])
+
+
+def test_plans_are_counted_and_cleared_with_the_other_caches():
+    fr.clear_caches()
+    assert fr.cache_stats()["einsum"]["entries"] == 0
+    counts = []
+    for _ in range(2):
+        fr.einsum("ij,jk,k", np.ones((2, 3)), np.ones((3, 4)), np.ones(4))
+        counts.append(fr.cache_stats()["einsum"])
+    first, second = counts
+    assert 0 < first["entries"] == second["entries"] <= first["limit"]
+    assert second["misses"] == first["misses"]
+    assert second["hits"] > first["hits"]

@@ -1,86 +1,13 @@
-"""Derivatives against central differences. Vectors are compared through what doesn't depend on their phases."""
+"""What the table of derivatives leaves: symbolic sizes, and matrices that are singular or repeat their values."""
 
 import numpy as np
 import pytest
+from science_rows import LINALG, eigh, h, product, thin_svd
 
 import ferrule as fr
 from ferrule import linalg as la
 
-
-def h(a):
-    return fr.conj(a.mT)
-
-
-def shifted(a):
-    return a + 4 * fr.eye(a.shape[-1])
-
-
-def product(u, s, vh):
-    return u * s[..., None, :] @ vh
-
-
-def weighted(v):
-    """The sum of the projectors on the columns, each with a weight of its own."""
-    return v * fr.cos(fr.arange(v.shape[-1]) * 1.0) @ h(v)
-
-
-def thin_svd(a):
-    u, s, vh = la.svd(a, full_matrices=False)
-    return s, weighted(u), weighted(h(vh)), product(u, fr.sin(s), vh)
-
-
-def full_svd(a):
-    u, s, vh = la.svd(a)
-    k = s.shape[-1]
-    return u[..., k:] @ h(u[..., k:]), h(vh[..., k:, :]) @ vh[..., k:, :], weighted(u[..., :k])
-
-
-def complete_qr(a):
-    q, r = la.qr(a, mode="complete")
-    k = fr.extend.minimum(*a.shape[-2:])
-    return r, q[..., :k], q[..., k:] @ h(q[..., k:])
-
-
-def eigh(a):
-    w, v = la.eigh(a)
-    return w, weighted(v)
-
-
-ANY_SHAPE = {
-    "svd": thin_svd,
-    "full svd": full_svd,
-    "svdvals": la.svdvals,
-    "truncated_svd": lambda a: product(*la.truncated_svd(a, 2, 1e-9)),
-    "qr": la.qr,
-    "complete qr": complete_qr,
-    "pivoted qr": lambda a: la.qr(a, pivoting=True)[:2],
-    "lu": la.lu,
-    "pinv": la.pinv,
-    "truncated pinv": lambda a: la.pinv(a, rtol=0.6),
-    "lstsq": lambda a: la.lstsq(a, fr.sin(a[..., :2]))[:2],
-    "polar": la.polar,
-    "norms": lambda a: [la.matrix_norm(a, ord=order) for order in ("fro", "nuc", 2, 1)],
-    "vector norms": lambda a: [la.vector_norm(a, axis=-1, ord=order) for order in (1, 2, 3, np.inf)],
-    "diagonals": lambda a: (la.trace(a * a, offset=1), la.diagonal(a)),
-}
-SQUARE = {
-    "eigh": eigh,
-    "eigvalsh": lambda a: la.eigvalsh(a, UPLO="L"),
-    "eig": la.eig,
-    "eigvals": la.eigvals,
-    "cholesky": lambda a: la.cholesky(shifted(a) + 4 * fr.eye(a.shape[-1])),
-    "solve": lambda a: la.solve(shifted(a), fr.sin(a[..., :2])),
-    "inv": lambda a: la.inv(shifted(a)),
-    "solve_triangular": lambda a: (
-        la.solve_triangular(shifted(a), a[..., :2], trans="C"),
-        la.solve_triangular(a, a, lower=True, unit_diagonal=True),
-    ),
-    "det": la.det,
-    "slogdet": la.slogdet,
-    "matrix_power": lambda a: la.matrix_power(shifted(a), 3),
-    "expm": lambda a: la.expm(2 * (a - h(a)) + 0.3 * a),
-    "sqrtm": lambda a: la.sqrtm(shifted(a @ h(a))),
-}
+FUNCTIONS = {row.name: row.fn for row in LINALG}
 STEP = 1e-5
 
 
@@ -123,28 +50,20 @@ def check(loss, a, *, second=True):
         assert_close(fr.grad(slope)(a), expected)
 
 
-@pytest.mark.parametrize("name", ANY_SHAPE | SQUARE)
-def test_forward_reverse_and_second_order(name):
-    loss = as_loss((ANY_SHAPE | SQUARE)[name])
-    square = name in SQUARE
-    check(loss, matrices((2, 3, 3) if square else (2, 4, 3), complex))
-    check(loss, matrices((4, 4) if square else (3, 5), float), second=False)
-    assert fr.grad(loss)(empty := matrices((0, 0) if square else (3, 0), float)).shape == empty.shape
-
-
 @pytest.mark.parametrize("name", ["full svd", "complete qr", "polar", "eigh", "solve"])
 def test_one_compiled_gradient_serves_every_shape(name):
     """With symbolic sizes the rules can't tell tall from wide, and take their general form."""
-    gradient = fr.grad(as_loss((ANY_SHAPE | SQUARE)[name]))
-    compiled = fr.jit(lambda a: gradient(a), shapes={"a": "n n" if name in SQUARE else "m n"})
-    for shape in [(4, 4), (0, 0)] if name in SQUARE else [(5, 3), (3, 5), (3, 3), (0, 2)]:
+    gradient = fr.grad(as_loss(FUNCTIONS[name]))
+    square = name in ("eigh", "solve")
+    compiled = fr.jit(lambda a: gradient(a), shapes={"a": "n n" if square else "m n"})
+    for shape in [(4, 4), (0, 0)] if square else [(5, 3), (3, 5), (3, 3), (0, 2)]:
         assert_close(compiled(a := matrices(shape, float)), gradient(a))
     assert compiled.stats.compilations == 1
 
 
 @pytest.mark.parametrize("name", ["solve", "det", "sqrtm"])
 def test_vmap_on_either_side_of_grad(name):
-    loss, stack = as_loss((ANY_SHAPE | SQUARE)[name]), matrices((2, 3, 3), complex)
+    loss, stack = as_loss(FUNCTIONS[name]), matrices((2, 3, 3), complex)
     expected = fr.stack([fr.grad(loss)(a) for a in stack])
     assert_close(fr.vmap(fr.grad(loss))(stack), expected)
     assert_close(fr.grad(lambda stack: fr.sum(fr.vmap(loss)(stack)))(stack), expected)
@@ -160,7 +79,7 @@ def test_exact_at_a_repeated_spectrum(values, dtype):
     a = with_spectrum(values, dtype)
     for function in (la.sqrtm, la.pinv, lambda a: la.polar(fr.concat([a, a]))):
         check(as_loss(function), a)
-    for spectrum in (la.eigvalsh, la.svdvals, la.eigvals):
+    for spectrum in (lambda a: la.eigvalsh(a + h(a)), la.svdvals, la.eigvals):
         check(as_loss(lambda a, spectrum=spectrum: fr.sum(fr.sin(spectrum(a)))), a, second=False)
 
 

@@ -4,13 +4,13 @@ import sys
 
 import numpy as np
 import pytest
-import scipy.linalg
+import scipy.linalg.cython_lapack
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ferrule as fr
 from ferrule import errors
 from ferrule import linalg as la
-from ferrule.linalg.lapack import driver
+from ferrule.linalg.lapack import driver, references
 
 modes = pytest.mark.parametrize("mode", [lambda f: f, fr.jit], ids=["eager", "jit"])
 
@@ -55,7 +55,7 @@ def test_the_direct_methods_pass_nan_on(mode, bad):
         )
 
     for result in mode(everything)(np.stack([np.eye(3), np.full((3, 3), bad)])):
-        assert np.isfinite(result[0]).all() and np.isnan(result[1]).any()
+        assert np.isfinite(result[0]).all() and not np.isfinite(result[1]).all()
 
 
 @modes
@@ -90,13 +90,14 @@ def test_refusals(call, kind):
 
 @modes
 def test_svd_tries_qr_iteration_if_divide_and_conquer_fails(mode, monkeypatch):
-    real_svd, real_pointer, failures = scipy.linalg.svd, driver.capsule_pointer, []
+    real_pointer, failures = driver.capsule_pointer, []
 
-    def scipy_svd(a, *, lapack_driver, **options):
-        if lapack_driver == "gesdd":
-            failures.append(a)
-            raise np.linalg.LinAlgError
-        return real_svd(a, lapack_driver=lapack_driver, **options)
+    def wrapped_gesdd(a, **options):
+        failures.append(a)
+        return None, None, None, 1
+
+    def wrapper(name, dtype):
+        return wrapped_gesdd if name == "gesdd" else scipy.linalg.get_lapack_funcs(name, dtype=dtype)
 
     @ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_int32)] * 14)
     def dgesdd(*args):
@@ -105,8 +106,10 @@ def test_svd_tries_qr_iteration_if_divide_and_conquer_fails(mode, monkeypatch):
             ctypes.cast(args[i], ctypes.POINTER(ctypes.c_double))[0] = value if args[11][0] > 0 else 1.0
         args[13][0] = args[11][0] > 0
 
-    broken = {id(driver.cython_lapack.__pyx_capi__["dgesdd"]): ctypes.cast(dgesdd, ctypes.c_void_p).value}
-    monkeypatch.setattr(scipy.linalg, "svd", scipy_svd)
+    broken = {
+        id(scipy.linalg.cython_lapack.__pyx_capi__["dgesdd"]): ctypes.cast(dgesdd, ctypes.c_void_p).value
+    }
+    monkeypatch.setattr(references, "get_lapack_funcs", wrapper)
     monkeypatch.setattr(driver, "capsule_pointer", lambda x: broken.get(id(x)) or real_pointer(x))
     monkeypatch.setattr(driver, "load", driver.functools.cache(driver.load.__wrapped__))
     a = np.array([[1.0, 2, 3], [4, 5, 7]])

@@ -172,3 +172,21 @@ def test_det_survives_partial_products_out_of_range():
     stack = np.stack([np.diag(10.0 ** np.array([e, e, -e, -e])) for e in (200, -200, 1)])[:, [1, 0, 2, 3]]
     for det in (la.det, fr.jit(la.det)):
         assert_close(det(stack), -np.ones(3))
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_only_one_triangle_is_read_as_in_numpy(dtype):
+    def all_of(la, lower, upper):
+        vectors = abs(la.eigh(lower)[1])
+        return la.eigvalsh(lower), vectors, la.cholesky(lower), la.cholesky(upper, upper=True)
+
+    real, imag = np.random.default_rng(0).normal(size=(2, 2, 3, 3))
+    a = (real + 1j * imag if dtype is complex else real) + 9 * np.eye(3)
+    for other in (0, np.nan):
+        triangles = np.where(np.tri(3), a, other), np.where(np.tri(3).T, a, other)
+        for run in (all_of, fr.jit(all_of, static="la")):
+            for found, wanted in zip(run(la, *triangles), all_of(nl, *triangles), strict=True):
+                np.testing.assert_allclose(np.asarray(found), wanted, atol=1e-12, equal_nan=False)
+    hermitian = a + a.conj().mT
+    gradient = fr.grad(lambda a: fr.sum(la.eigvalsh(a) ** 2))(hermitian)
+    np.testing.assert_allclose(np.asarray(gradient), 2 * hermitian, atol=1e-12)

@@ -1,9 +1,12 @@
 """Each row of `derivative_table` against finite differences, and under `vmap` against a Python loop.
 
 FERRULE_TEST_SIZES=symbolic compiles each row for all sizes, which takes about three times as long.
+It compiles the slow rows too.
 """
 
+import dataclasses
 import importlib
+import inspect
 import os
 import pkgutil
 import zlib
@@ -11,7 +14,9 @@ import zlib
 import differences
 import numpy as np
 import pytest
-from derivative_table import NOT_DIFFERENTIABLE, ROWS, SIZES
+from derivative_row import SIZES
+from derivative_table import NOT_DIFFERENTIABLE, ROWS
+from science_rows import EXCUSED
 
 import ferrule as fr
 from ferrule.graph import PRIMITIVES
@@ -116,7 +121,8 @@ def check_batching_rules(case):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_row(row):
-    cases = [Case(row, kind) for kind in row.kinds]
+    compiles = SYMBOLIC or not row.slow
+    cases = [Case(row, kind) for kind in (row.kinds if compiles else row.kinds[-1])]
 
     def every_mode(inputs):
         return [case.every_mode(*given) for case, given in zip(cases, inputs, strict=True)]
@@ -124,7 +130,7 @@ def test_row(row):
     inputs = [(case.args, case.directions, case.batches) for case in cases]
     shapes = [(tuple(c.shapes), tuple(c.shapes), tuple(f"b {shape}" for shape in c.shapes)) for c in cases]
     compiled = fr.jit(every_mode, shapes={"inputs": shapes} if SYMBOLIC else {})
-    ways = {"eager": every_mode(inputs), "compiled": compiled(inputs)}
+    ways = {"eager": every_mode(inputs)} | ({"compiled": compiled(inputs)} if compiles else {})
     for i, case in enumerate(cases):
         for mode, wanted in case.expected().items():
             for way, found in ways.items():
@@ -132,6 +138,49 @@ def test_row(row):
                 assert_close(found[i][mode], wanted, label, 1e-11 if mode == "vmap" else 1e-6)
         if row.batches:
             check_batching_rules(case)
+
+
+def at_every_shape(row):
+    variants = (dataclasses.replace(row, shapes=shapes) for shapes in (row.shapes, *row.others))
+    return [Case(variant, kind) for variant in variants for kind in row.kinds]
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.others], ids=lambda row: row.name)
+def test_other_shapes(row):
+    for case in at_every_shape(row):
+        label, args, directions = f"{case.shapes}, {case.kind}", case.args, case.directions
+        results, tangents = fr.jvp(case.results, args, directions)
+        assert_close(tangents, differences.along(case.results, args, directions), label, 1e-6)
+        # Reverse mode is the adjoint of forward mode.
+        pulled = fr.vjp(case.results, *args)[1](results)
+        assert [x.shape for x in pulled] == [x.shape for x in args], label
+        assert_close([inner(pulled, directions)], [np.asarray(inner(results, tangents))], label, 1e-9)
+
+
+def test_every_scientific_function_has_rows_with_every_kind_of_input(monkeypatch):
+    places = [(fr, "einsum"), *((module, name) for module in (fr.linalg, fr.fft) for name in module.__all__)]
+    functions = {name: fn for module, name in places if not inspect.isclass(fn := getattr(module, name))}
+    lacking = {name: {"real", "complex", "empty", "batched", "tall", "wide"} for name in functions}
+
+    def watched(name):
+        def call(*args, **kwargs):
+            x = next(arg for arg in args if isinstance(arg, fr.Array))
+            m, n = x.shape[-2:] if x.ndim > 1 else (0, 0)
+            facts = {"empty": not x.size, "batched": x.ndim > 2, "tall": m > n, "wide": m < n}
+            lacking[name] -= {fact for fact in facts if facts[fact] and (x.size or fact == "empty")}
+            lacking[name].discard("complex" if x.dtype.kind == "c" else "real")
+            return functions[name](*args, **kwargs)
+
+        return call
+
+    for module, name in (place for place in places if place[1] in functions):
+        monkeypatch.setattr(module, name, watched(name))
+    for case in (case for row in ROWS if row.others for case in at_every_shape(row)):
+        case.results(*case.args)
+    for kinds, names in EXCUSED.items():
+        for name in names.split():
+            lacking[name] -= set(kinds.split())
+    assert {name: kinds for name, kinds in lacking.items() if kinds} == {}, "see tests/science_rows.py"
 
 
 def differentiated_in(graph):

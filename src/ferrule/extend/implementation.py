@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -30,7 +31,7 @@ from ferrule.graph.construction import Construction, build
 from ferrule.graph.derivatives import distribute, is_inexact, select
 from ferrule.graph.extension import Attributes, Definition, Native
 from ferrule.graph.literal import Literal
-from ferrule.graph.node import Typed
+from ferrule.graph.node import Typed, sizes_in
 from ferrule.shapes import Dim, Expr, Guard
 from ferrule.transforms.custom import data_of, zeros_of
 from ferrule.transforms.derivatives import shaped_like
@@ -68,7 +69,12 @@ class Implementation(Definition):
 
     def infer(self, rules: Rules, operands: Sequence[Typed], attributes: Attributes) -> Any:
         """One type, or a tuple of them."""
+        types = tuple(ArrayType(x.shape, x.dtype) for x in operands)
+        if sizes_in((*[x.shape for x in types], attributes)):
+            return self._infer(rules, types, attributes)
+        return _fixed_types(self, types, attributes)
 
+    def _infer(self, rules: Rules, types: Sequence[ArrayType], attributes: Attributes) -> Any:
         def require(left: Dim, relation: Any, right: Dim, why: str, fix: str | None = None) -> None:
             if relation not in _RELATIONS:
                 raise self.error(f"a relation is one of {list(_RELATIONS)}, not {relation!r}")
@@ -84,7 +90,6 @@ class Implementation(Definition):
 
         rules.instruction = self.name
         with self.running("inference", passes=Error):
-            types = (ArrayType(x.shape, x.dtype) for x in operands)
             found = self.code["inference"](require, *types, **thaw(attributes))
             return tuple(map(checked, found)) if found and is_several(found) else checked(found)
 
@@ -200,6 +205,12 @@ class Implementation(Definition):
         for effect in graph.effects:  # a fault should name the line that built the operation
             effect.site = node.site
         return graph
+
+
+@functools.lru_cache(maxsize=256)
+def _fixed_types(own: Implementation, types: tuple[ArrayType, ...], attributes: Attributes) -> Any:
+    """Fixed sizes leave no guard, and an eager call asks more than once."""
+    return own._infer(Rules(own.name), types, attributes)
 
 
 def traced(function: Callable[..., list[Any]], types: Sequence[ArrayType]) -> Graph:

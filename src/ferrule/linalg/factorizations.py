@@ -86,19 +86,31 @@ def truncated_svd(a: Any, /, max_rank: Any = None, rtol: Any = 0.0) -> SVDResult
     return SVDResult(window(u, rank), window(s, rank), window(vh, rank, vh.shape[-1]))
 
 
-def _hermitian(x: Any, triangle: str | None = None) -> Array:
-    x = as_square(x)
-    if keep := choice("UPLO", triangle, {None: None, "L": fr.tril, "U": fr.triu}):
-        strict = keep(x, k=-1 if triangle == "L" else 1)
-        x = keep(x) + adjoint(strict)
-    return hermitian_part(x)
+def _mirrored(x: Array, *, upper: bool) -> Array:
+    """The Hermitian matrix that one triangle stands for. LAPACK doesn't read the diagonal's imaginary part."""
+    steps = fr.arange(x.shape[-1])
+    rows, columns = as_column(steps), steps
+    return fr.where(rows <= columns if upper else rows >= columns, x, adjoint(x))
+
+
+#: Its derivative is along Hermitian matrices, so that a gradient is one too.
+hermitian = primitives.family.operation(lambda require, x, upper: x, "hermitian")
+hermitian.decomposition(_mirrored)
+hermitian.jvp(lambda operands, result, tangents, upper: hermitian_part(*tangents))
+hermitian.maps_leading_axes()
+
+
+def _hermitian(x: Any, triangle: str | None) -> Array:
+    x, upper = as_square(x), choice("UPLO", triangle, {None: None, "L": False, "U": True})
+    found: Array = hermitian(x, upper=False) if upper is None else hermitian_part(_mirrored(x, upper=upper))
+    return found
 
 
 @operation
 def eigh(x: Any, /, UPLO: str | None = None) -> EigResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
-    It takes the Hermitian part of `x`, or with `UPLO` only the triangle "L" or "U".
+    It reads the lower triangle, and has a Hermitian gradient. With `UPLO`, both are of the triangle "L" or "U".
     """
     return EigResult(*primitives.eigh(_hermitian(x, UPLO), vectors=True))
 
@@ -147,6 +159,6 @@ def lu(a: Any, /, permute_l: bool = False, *, p_indices: bool = False) -> tuple[
 
 @operation
 def cholesky(x: Any, /, *, upper: bool = False) -> Array:
-    """The lower triangular `L` for which `L @ conj(L.mT)` is the Hermitian part of `x`, or its adjoint."""
-    lower: Array = primitives.cholesky(_hermitian(x))[0]
+    """The lower triangular `L` with `x == L @ conj(L.mT)`, or its adjoint. It reads that triangle of `x`."""
+    lower: Array = primitives.cholesky(hermitian(as_square(x), upper=bool(upper)))[0]
     return adjoint(lower) if upper else lower

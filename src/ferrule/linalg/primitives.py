@@ -12,6 +12,7 @@ from typing import Any
 
 from ferrule.dtypes import as_dtype, complex64, int64
 from ferrule.dtypes.promotion import promote, real_part
+from ferrule.errors import DTypeError
 from ferrule.extend import ArrayType, Family, Native, Operation, minimum
 from ferrule.extend.vendors import serve
 from ferrule.graph import Data
@@ -37,6 +38,8 @@ def _lapack(limit: int = _MAX_ELEMENTS) -> Callable[[Callable[..., Types]], Oper
     def define(infer: Callable[..., Types]) -> Operation:
         def stacked(require: Require, *operands: ArrayType, **attributes: Any) -> Types:
             own = [ArrayType(x.shape[-2:], x.dtype) for x in operands]
+            for other in operands[1:]:
+                _require_alike(require, operands[0], other)
             results = infer(require, *own, **attributes)
             for kind in (*own, *results):
                 why = "the matrix is too large for LAPACK's 32-bit integers"
@@ -51,6 +54,14 @@ def _lapack(limit: int = _MAX_ELEMENTS) -> Callable[[Callable[..., Types]], Oper
         return operation
 
     return define
+
+
+def _require_alike(require: Require, a: ArrayType, b: ArrayType) -> None:
+    """Native code takes this for granted, and a graph from a file hasn't been through `together`."""
+    if a.dtype is not b.dtype:
+        raise DTypeError("the matrices must have one dtype", dtypes=(a.dtype, b.dtype), fix="use fr.astype")
+    for left, right in zip(a.shape[:-2], b.shape[:-2], strict=True):
+        require(left, "==", right, "the stacks must have one shape")
 
 
 def _assume(*relation: Any) -> None:

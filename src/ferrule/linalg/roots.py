@@ -90,7 +90,7 @@ def _refuse(flags: Array, status: int) -> None:
 def sqrtm(a: Any, /) -> Array:
     """The positive semidefinite square root of a Hermitian matrix that is so itself."""
     a = as_square(a)
-    w, v = eigh(held(a))
+    w, v = eigh(hermitian_part(held(a)))
     size = largest(fr.abs(w), keepdims=True)
     _refuse(fr.abs(a - adjoint(a)) > _MAX_ASYMMETRY * as_column(size), NOT_HERMITIAN)
     _refuse(w < -size * epsilon(a) * (w.shape[-1] + 8), INDEFINITE)
