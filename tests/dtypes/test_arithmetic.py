@@ -89,6 +89,16 @@ def test_a_number_beyond_a_format_with_no_infinity_keeps_its_value(dtype):
             assert_same(got, converted(want, got.dtype), zeros=False)
 
 
+def test_a_step_towards_infinity_stops_at_the_greatest_value():
+    assert fr.nextafter(fr.asarray([0, 1, 448], fr.float8_e4m3fn), fr.inf).tolist() == [2**-9, 1.125, 448]
+
+
+def test_a_scalar_of_ml_dtypes_is_an_input():
+    double = fr.jit(lambda x: x * 2)
+    assert [double(ml_dtypes.bfloat16(n)).item() for n in (1, 3)] == [2, 6]
+    assert double.stats.compilations == 1
+
+
 def test_layers_that_mask_with_infinity_work_without_one():
     x = fr.asarray(np.random.default_rng(0).normal(size=(1, 4, 4))).astype(fr.float8_e4m3fn)
     layers = [

@@ -38,9 +38,12 @@ def _apply(
 
 
 def _apply_in(dtype: DType, primitive: Elementwise, values: list[Any]) -> Array:
-    if dtype.is_bounded and any(map(is_weak, values)) and primitive.widens({}):
-        result = apply(primitive, *broadcast(*(_widened(x, dtype) for x in values)))
-        return as_array(result, primitive.result(dtype))
+    if dtype.is_bounded and any(map(is_weak, values)):
+        values = [_widened(x, dtype) for x in values]
+        if primitive is not primitives.nextafter:
+            return as_array(apply(primitive, *broadcast(*values)), primitive.result(dtype))
+        assert dtype.format is not None
+        values = [clip(x, dtype.format.least, dtype.format.largest) for x in values]
     return apply(primitive, *broadcast(*(as_array(x, dtype) for x in values)))
 
 

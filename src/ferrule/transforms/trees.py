@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.array.core import Array
+from ferrule.dtypes.vocabulary import USER_DEFINED
 from ferrule.errors import ArgumentError
 from ferrule.graph.literal import Literal
 
@@ -46,12 +47,14 @@ def path_text(root: str, path: Iterable[Any]) -> str:
 
 def is_dynamic(leaf: Any) -> bool:
     """Whether a leaf is an input of the program rather than part of it."""
-    return isinstance(leaf, Array | np.ndarray | np.number | np.bool_) or type(leaf) in (
+    if isinstance(leaf, Array | np.ndarray | np.number | np.bool_) or type(leaf) in (
         bool,
         int,
         float,
         complex,
-    )
+    ):
+        return True
+    return isinstance(leaf, np.generic) and leaf.dtype.isbuiltin == USER_DEFINED
 
 
 def static_key(value: Any) -> tuple[Any, ...]:
