@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+#: Ranks work out their own threads. Without bytecode, each would spend a second compiling the package.
+_LEFT_OUT = ("FERRULE_THREADS", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
+
 
 def mpiexec(ranks, *command, timeout=240, **environment):
     pytest.importorskip("mpi4py", reason="the `mpi` extra isn't installed")
@@ -16,7 +19,7 @@ def mpiexec(ranks, *command, timeout=240, **environment):
     )
     if launcher is None:
         pytest.skip("there is no mpiexec: the `dev` extra has one")
-    inherited = {k: v for k, v in os.environ.items() if k not in ("FERRULE_THREADS", "OMP_NUM_THREADS")}
+    inherited = {k: v for k, v in os.environ.items() if k not in _LEFT_OUT}
     with subprocess.Popen(
         [launcher, "-n", str(ranks), sys.executable, *map(str, command)],
         env=inherited | {name: str(value) for name, value in environment.items()},
