@@ -52,9 +52,12 @@ class Predication:
         out += [ir.Assign(vote, op("or", vote, ir.SubgroupReduce("or", self.running, bool_))), ir.Barrier()]
         return vote
 
+    def synchronizes(self, statement: ir.Statement) -> bool:
+        return holds_barrier(statement)
+
     def block(self, block: ir.Block) -> ir.Block:
         out: list[ir.Statement] = []
-        for synchronizes, statements in itertools.groupby(block, holds_barrier):
+        for synchronizes, statements in itertools.groupby(block, self.synchronizes):
             if synchronizes:
                 for statement in statements:
                     self.construct(statement, out)

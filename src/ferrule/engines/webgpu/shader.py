@@ -15,7 +15,7 @@ from ferrule.dtypes import int64, uint32, uint64
 from ferrule.engines.webgpu.banks import Banking, choose_banks
 from ferrule.engines.webgpu.rewriting import Flattening
 from ferrule.engines.webgpu.statements import Body, Memory, Module, identifier
-from ferrule.engines.webgpu.subgroups import with_uniform_barriers, without_subgroups
+from ferrule.engines.webgpu.subgroups import Exchanges, in_lockstep
 from ferrule.engines.webgpu.target import Target, refusal
 from ferrule.engines.webgpu.words import Packing, atomic_buffers
 from ferrule.errors import InternalError
@@ -98,7 +98,7 @@ def emit_shader(verified: Verified, target: Target) -> Shader:
     kernel = verified.kernel
     for buffer in kernel.buffers:
         target.require(buffer.dtype)
-    kernel = Packing(with_uniform_barriers(without_subgroups(Flattening(kernel).run()))).run()
+    kernel = Packing(Exchanges(in_lockstep(Flattening(kernel).run())).run()).run()
     banks = choose_banks(kernel, target.storage_buffers - _OWN_BINDINGS)
     if len(banks) < len(kernel.parameters):
         kernel = Banking(kernel, banks).run()

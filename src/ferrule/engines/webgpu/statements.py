@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ferrule.dtypes import DType, int64, uint32
 from ferrule.engines.webgpu.instructions import HIDE, instruction, literal, type_of
 from ferrule.engines.webgpu.routines import routine
-from ferrule.engines.webgpu.subgroups import SUBGROUP
+from ferrule.engines.webgpu.subgroups import SHARED_ONLY
 from ferrule.engines.webgpu.target import Target, refusal
 from ferrule.engines.webgpu.words import TRY_EXCHANGE
 from ferrule.errors import InternalError
@@ -176,7 +176,7 @@ class Body:
                 message = "WebGPU can't make one workgroup wait for another"
                 raise refusal("grid barrier", message, "cut the kernel in two at the grid barrier")
             case ir.Barrier(scope):
-                self.line("workgroupBarrier();" + " storageBarrier();" * (scope != SUBGROUP))
+                self.line("workgroupBarrier();" + " storageBarrier();" * (scope != SHARED_ONLY))
             case ir.Trap(values):
                 self.line(f"trap({', '.join(self.words(value) for value in values)});")
             case _:

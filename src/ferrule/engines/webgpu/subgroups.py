@@ -1,4 +1,4 @@
-"""Subgroup operations through shared memory, and the uniform control that their barriers need.
+"""Subgroup operations through shared memory, and the uniform control that they and barriers need.
 
 WGSL's own subgroups are of no use here: their size varies, and nothing says which invocations form one.
 """
@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ferrule.dtypes import DType, bool_, uint32
+from ferrule.dtypes import DType, bool_, int64, uint32
+from ferrule.engines.webgpu.instructions import word_of
 from ferrule.engines.webgpu.rewriting import Rewriter
+from ferrule.engines.webgpu.routines.raw import reinterpret
 from ferrule.ir import nodes as ir
 from ferrule.ir.builder import Value
 from ferrule.ir.operations import identity
@@ -16,83 +18,28 @@ from ferrule.ir.predication import Predication
 from ferrule.ir.rewrite import const, local_number, op, unused_prefix
 from ferrule.ir.verify.uniformity import Level, Uniformity
 
-#: The scope of a barrier that orders only shared memory, and that whole subgroups may stay away from.
-SUBGROUP = "subgroup"
+#: The scope of a barrier that needn't order the accesses to buffers.
+SHARED_ONLY = "shared"
 
 
-def without_subgroups(kernel: ir.Kernel) -> ir.Kernel:
-    if not any(isinstance(s, ir.Let) and isinstance(s.value, ir.Subgroup) for s in ir.walk(kernel.body)):
-        return kernel
-    return _Exchanges(kernel).run()
+def _is_across_lanes(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Let) and isinstance(statement.value, ir.Subgroup)
 
 
-class _Exchanges(Rewriter):
-    """Each lane puts its value in a table, and reads those of the others between two barriers."""
-
-    def __init__(self, kernel: ir.Kernel) -> None:
-        super().__init__(kernel)
-        #: Whether lanes may be absent from an operation. They then add nothing to it, as on the CPU.
-        self.partial = any(found.code == "V208" for found in Uniformity.of(kernel).divergences())
-
-    def run(self) -> ir.Kernel:
-        self.announce(self.let(local_number(self.source)), False)
-        start, kernel = tuple(self._blocks[0]), super().run()
-        return replace(kernel, body=(*start, *kernel.body))
-
-    def table(self, name: str, dtype: DType) -> ir.Buffer:
-        buffer = ir.Buffer(self.prefix + name, dtype, "shared", const(self.source.size))
-        return buffer if buffer in self.buffers else self.buffer(buffer)
-
-    def statement(self, statement: ir.Statement) -> None:
-        if not (isinstance(statement, ir.Let) and isinstance(expr := statement.value, ir.Subgroup)):
-            return self.add(statement)
-        own, data = self.let(local_number(self.source)), self.value(expr.value)
-        first = own - own % self.source.subgroup
-        end = (first + self.source.subgroup).min(self.source.size)
-        table = self.table(f"lanes_{data.dtype}", data.dtype)
-        self.store(table, own, [data])
-        self.announce(own, True)
-        self.add(ir.Barrier(SUBGROUP))
-        if isinstance(expr, ir.SubgroupShuffle):
-            result = self.load(table, first + self.value(expr.lane).cast(own.dtype) % (end - first))
-        else:
-            result = self.combined(expr, table, first, own + 1 if isinstance(expr, ir.SubgroupScan) else end)
-        self.add(ir.Barrier(SUBGROUP))
-        self.announce(own, False)
-        self.add(ir.Let(statement.var, result.expr))
-
-    def announce(self, lane: Value, present: bool) -> None:
-        if self.partial:
-            self.store(self.table("present", bool_), lane, [self.constant(present, bool_)])
-
-    def combined(
-        self,
-        expr: ir.SubgroupReduce | ir.SubgroupScan | ir.SubgroupBallot,
-        table: ir.Buffer,
-        first: Value,
-        end: Value,
-    ) -> Value:
-        combine = "or" if isinstance(expr, ir.SubgroupBallot) else expr.combine
-        total = self.variable(self.constant(identity(combine, expr.dtype), expr.dtype))
-        with self.loop(first, end) as lane:
-            term = self.load(table, lane)
-            if isinstance(expr, ir.SubgroupBallot):
-                term = term.cast(uint32) << (lane - first).cast(uint32)
-            new: Value = total.apply(combine, term)
-            if self.partial:
-                new = self.load(self.table("present", bool_), lane).select(new, total)
-            total.assign(new)
-        return total
+def _holds_meeting(*block: ir.Statement) -> bool:
+    return any(isinstance(s, ir.Barrier) or _is_across_lanes(s) for s in ir.walk(block))
 
 
-def with_uniform_barriers(kernel: ir.Kernel) -> ir.Kernel:
+def in_lockstep(kernel: ir.Kernel) -> ir.Kernel:
     """A barrier that a part of the workgroup misses can hang a GPU, so all go to each, running or not."""
-    barriers = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Barrier)]
-    divergent = Uniformity.of(kernel).statements_above(Level.WORKGROUP) if barriers else frozenset()
-    if not any(id(barrier) in divergent for barrier in barriers):
+    if not _holds_meeting(*kernel.body):
+        return kernel
+    demands = Uniformity.of(kernel).demands
+    divergent = {id(demand.statement) for demand in demands if demand.point.level > Level.WORKGROUP}
+    if not divergent:
         return kernel
     lockstep = _Lockstep(unused_prefix(kernel), divergent)
-    start = (ir.Let(lockstep.seen, ir.Load(lockstep.tally.name, const(0), uint32)), ir.Barrier(SUBGROUP))
+    start = (ir.Let(lockstep.seen, ir.Load(lockstep.tally.name, const(0), uint32)), ir.Barrier(SHARED_ONLY))
     body = (*start, *lockstep.run(kernel.body, const(True, bool_)))
     return replace(kernel, buffers=(*kernel.buffers, lockstep.tally), body=body)
 
@@ -103,22 +50,71 @@ class _Lockstep(Predication):
     It may start as anything: wgpu doesn't clear shared memory, though the standard does.
     """
 
-    def __init__(self, prefix: str, divergent: frozenset[int]) -> None:
+    def __init__(self, prefix: str, divergent: set[int]) -> None:
         super().__init__(prefix, checked=False)
         self.divergent = divergent
         self.tally = ir.Buffer(prefix + "tally", uint32, "shared", const(1))
         self.seen = ir.Var(prefix + "seen", uint32)
 
+    def synchronizes(self, statement: ir.Statement) -> bool:
+        return _holds_meeting(statement)
+
     def construct(self, statement: ir.Statement, out: list[ir.Statement]) -> None:
-        if isinstance(statement, ir.Barrier):
-            self.checked = statement.scope != SUBGROUP and id(statement) in self.divergent
-        super().construct(statement, out)
+        if isinstance(statement, ir.Let) and isinstance(expr := statement.value, ir.Subgroup):
+            combines = isinstance(expr, ir.SubgroupReduce | ir.SubgroupScan)
+            idle = const(identity(expr.combine, expr.dtype) if combines else 0, expr.value.dtype)  # type: ignore[union-attr]
+            out.append(
+                ir.Let(statement.var, replace(expr, value=op("where", self.running, expr.value, idle)))
+            )
+        else:
+            self.checked = id(statement) in self.divergent
+            super().construct(statement, out)
 
     def anyone(self, out: list[ir.Statement]) -> ir.Var:
         old = ir.Var(f"{self.prefix}v{next(self.numbers)}", uint32)
         vote = ir.Atomic(old, "add", self.tally.name, const(0), (const(1, uint32),))
-        out += [ir.If(self.running, (vote,)), ir.Barrier(SUBGROUP)]
+        out += [ir.If(self.running, (vote,)), ir.Barrier(SHARED_ONLY)]
         now = self.named(ir.Load(self.tally.name, const(0), uint32), out)
         changed = self.named(op("not_equal", now, self.seen), out)
-        out += [ir.Assign(self.seen, now), ir.Barrier(SUBGROUP)]
+        out += [ir.Assign(self.seen, now), ir.Barrier(SHARED_ONLY)]
         return changed
+
+
+class Exchanges(Rewriter):
+    """Lanes trade values through a table. Reductions are scans, which take no loop: lavapipe rations turns."""
+
+    def statement(self, statement: ir.Statement) -> None:
+        if not (isinstance(statement, ir.Let) and isinstance(expr := statement.value, ir.Subgroup)):
+            return self.add(statement)
+        size, width = self.source.size, min(self.source.subgroup, self.source.size)
+        own, data = self.let(local_number(self.source)).cast(uint32), self.value(expr.value)
+        lane = own % width
+        first = own - lane
+        count = (size - first).min(width)
+        if isinstance(expr, ir.SubgroupShuffle):
+            source = (self.value(expr.lane).cast(int64) % count.cast(int64)).cast(uint32)
+            return self.add(ir.Let(statement.var, self.fetch(data, own, first + source).expr))
+        combine = "or" if isinstance(expr, ir.SubgroupBallot) else expr.combine
+        if isinstance(expr, ir.SubgroupBallot):
+            data = data.cast(uint32) << lane
+        for distance in (1 << k for k in range((width - 1).bit_length())):
+            earlier = self.fetch(data, own, own - lane.min(distance))
+            data = (lane >= distance).select(earlier.apply(combine, data), data)
+        if not isinstance(expr, ir.SubgroupScan):
+            data = self.fetch(data, own, first + count - 1)
+        self.add(ir.Let(statement.var, data.expr))
+
+    def fetch(self, data: Value, own: Value, other: Value) -> Value:
+        """What `data` is in another invocation."""
+        is_flag = data.dtype is bool_
+        word = data.cast(uint32) if is_flag else reinterpret(data, word_of(data.dtype))
+        table = self.table(word.dtype)
+        self.store(table, own.cast(int64), [word])
+        self.add(ir.Barrier(SHARED_ONLY))
+        found = self.load(table, other.cast(int64))
+        self.add(ir.Barrier(SHARED_ONLY))
+        return found.ne(0) if is_flag else reinterpret(found, data.dtype)
+
+    def table(self, dtype: DType) -> ir.Buffer:
+        buffer = ir.Buffer(f"{self.prefix}lanes_{dtype}", dtype, "shared", const(self.source.size))
+        return buffer if buffer in self.buffers else self.buffer(buffer)
