@@ -33,7 +33,9 @@ import sys, numpy as np
 sys.path.append(sys.argv[1])
 import train
 
-train.EPOCHS = 2
+# One layer compiles much sooner than the whole network, and is shared out in the same way.
+train.EPOCHS, train.FEATURES, train.LAYERS = 2, 64, {"dense": (10, 64)}
+train.predict = lambda params, x, mask=1: train.nn.linear(train.fr.reshape(x, (-1, 64)) * mask, *params["dense"])
 rng = np.random.default_rng(0)
 images, labels = rng.random((101, 1, 8, 8), "float32"), rng.integers(0, 10, 101)
 losses, scores = train.train(images, labels, (images, labels), 0)
@@ -48,7 +50,8 @@ def test_the_example_takes_the_steps_of_one_process(tmp_path, monkeypatch):
 
     arguments = [train.__file__.removesuffix("train.py"), str(tmp_path)]
     monkeypatch.setattr("sys.argv", ["-c", *arguments])
-    monkeypatch.setattr(train, "EPOCHS", train.EPOCHS)
+    for name in ("EPOCHS", "FEATURES", "LAYERS", "predict"):  # so that they are put back afterwards
+        monkeypatch.setattr(train, name, getattr(train, name))
     exec(TRAINING, {})
     status, output = mpiexec(2, "-c", TRAINING, *arguments)
     assert status == 0, output
