@@ -195,3 +195,17 @@ def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope := {})
     np.testing.assert_allclose(scope["y"], np.full((100, 2), np.tanh(1.5)))
+
+
+def test_narrow_and_quantized_arrays(reloaded):
+    w = np.random.default_rng(0).normal(size=(3, 32)).astype(np.float32)
+    codes, scale = fr.asarray([-8, 7, 1], dtype=fr.dtypes.int4), fr.asarray([1.5], dtype=fr.dtypes.bfloat16)
+
+    def f(q):
+        return (q @ w[0]) * fr.astype(codes, fr.float32) * fr.astype(scale, fr.float32)
+
+    program = fr.jit(f).compile(q := fr.quantize(w, "q4_0"))
+    loaded = reloaded(program)
+    np.testing.assert_array_equal(loaded(q), program(q))
+    with pytest.raises(errors.InputCountError, match="must be q4_0"):
+        loaded(fr.quantize(w, "q8_0"))

@@ -161,7 +161,7 @@ def _call(program: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
 
 @functools.lru_cache(maxsize=_MAX_PROGRAMS)
 def _program(signature: _Signature, device: Device) -> Callable[..., Any]:
-    return _load(*prepare(_graph(signature)), device)
+    return _load(*prepare(_graph(signature), device.family), device)
 
 
 def _exact_program(
@@ -169,7 +169,7 @@ def _exact_program(
 ) -> Callable[..., Any]:
     """For these very sizes, since a body was traced for them, or an extension may need them as numbers."""
     inputs = [parameter(ArrayType(arg.shape, as_dtype(arg.dtype))) for arg in args]
-    return _load(*prepare(_applied(primitive, inputs, inputs, attrs)), device)
+    return _load(*prepare(_applied(primitive, inputs, inputs, attrs), device.family), device)
 
 
 def _load(graph: Graph, constants: Sequence[Data], device: Device) -> Callable[..., Any]:

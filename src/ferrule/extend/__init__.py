@@ -29,6 +29,7 @@ Then give the operation a meaning, and whichever rules it needs. `Operation` doc
     decomposition(*operands)                 in `fr` functions; it fuses, and needs no rules
     callback(*operands)                      in NumPy
     native(*types) -> Native                 a C function; with `failure(status) -> fr.Error`
+    kernel(*engines)(*operands)              launches hand-written kernels, on those engines or all
     jvp(operands, result, tangents)          the result's tangent, for forward and reverse mode
     transpose(cotangent, *operands)          if a jvp rule applies the operation to a tangent
     batching(mapped, *operands)              or `maps_leading_axes()`; without either, `vmap` loops

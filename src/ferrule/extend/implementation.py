@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from ferrule.array.core import Array
 from ferrule.array.size import public
 from ferrule.array.tracing import active
 from ferrule.dtypes import as_dtype
+from ferrule.engines.devices import CPU, GPU_LANGUAGES
 from ferrule.errors import (
     ArgumentError,
     Error,
@@ -37,6 +39,7 @@ from ferrule.transforms.custom import data_of, zeros_of
 from ferrule.transforms.derivatives import shaped_like
 from ferrule.transforms.staging import stage
 
+ENGINES = (CPU, *GPU_LANGUAGES)
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le, "<": operator.lt}
 
 
@@ -101,6 +104,10 @@ class Implementation(Definition):
     def compute(
         self, operands: Sequence[Data], types: Sequence[ArrayType], attributes: Attributes
     ) -> list[Data]:
+        if "callback" not in self.code and (role := self._array_code(CPU)):
+            arrays = [Array(data) for data in operands]
+            found = contextvars.Context().run(self._on_arrays, role, arrays, types, attributes)
+            return [result._data for result in found]
         if "callback" not in self.code:
             call = self._native([ArrayType(x.shape, as_dtype(x.dtype)) for x in operands], attributes)
             status, results = bridges.call_native(call, operands, types)
@@ -115,6 +122,25 @@ class Implementation(Definition):
             raise self.error(f"its callback gave {_shown(actual)}, but its inference {_shown(types)}")
         return [data.astype(kind.dtype.numpy, copy=False) for data, kind in zip(results, types, strict=True)]
 
+    @property
+    def has_kernel(self) -> bool:
+        return any(f"{engine} kernel" in self.code for engine in ENGINES)
+
+    def _array_code(self, engine: str | None) -> str | None:
+        return next((role for role in (f"{engine} kernel", "decomposition") if role in self.code), None)
+
+    def _on_arrays(
+        self, role: str, arrays: Sequence[Array], types: Sequence[ArrayType], attributes: Attributes
+    ) -> list[Array]:
+        with self.running(role, passes=Error):
+            return conformed(self.code[role](*arrays, **thaw(attributes, traced=True)), types, "a result")
+
+    def body(self, node: Node, engine: str | None) -> Graph | None:
+        if (role := self._array_code(engine)) is None:
+            return None
+        types, attributes = [arg.type for arg in node.args], node.attrs["attributes"]
+        return traced(lambda *arrays: self._on_arrays(role, arrays, node.results, attributes), types)
+
     def native_call(self, node: Node) -> Native:
         if "native" not in self.code and "callback" in self.code:
             return bridges.as_native(self.compute, node)
@@ -123,9 +149,9 @@ class Implementation(Definition):
     def _native(self, types: Sequence[ArrayType], attributes: Attributes) -> Native:
         if "native" not in self.code:
             raise UnsupportedError(
-                f"{self.name} of the family {self.family} has no implementation",
+                f"{self.name} of the family {self.family} has no implementation for the CPU",
                 reason=UnsupportedOperation(self.name),
-                fix="give it a decomposition, a callback or a native function",
+                fix="give it a decomposition, a callback, a native function or a kernel",
             )
         with self.running("native", passes=Error):
             call = self.code["native"](*types, **thaw(attributes))

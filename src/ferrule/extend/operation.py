@@ -12,7 +12,7 @@ from ferrule.array.dispatch import apply_all, operation, runs_now
 from ferrule.array.tracing import active, type_of
 from ferrule.errors import ArgumentError, Error
 from ferrule.extend.attributes import freeze
-from ferrule.extend.implementation import Implementation, conformed, is_several, listed, traced
+from ferrule.extend.implementation import ENGINES, Implementation, conformed, is_several, listed, traced
 from ferrule.graph import Rules
 from ferrule.graph.extension import DEFINITIONS, decomposed, extension
 
@@ -75,6 +75,24 @@ class Operation:
         """
         return self._set("native", function)
 
+    def kernel(self, *engines: str) -> Callable[[F], F]:
+        """`function(*operands)` launches hand-written kernels on `fr` arrays, and gives the results.
+
+        It serves the `engines` that are named, of "cpu", "cuda" and "webgpu", or all. On those it comes first.
+        """
+        if not all(isinstance(engine, str) and engine in ENGINES for engine in engines):
+            raise ArgumentError(
+                f"a kernel is for some of the engines {', '.join(ENGINES)}, not {engines!r:.60}",
+                fix=f'write @{self.__name__}.kernel("cuda"), or @{self.__name__}.kernel() for all',
+            )
+
+        def register(function: F) -> F:
+            for engine in engines or ENGINES:
+                self._set(f"{engine} kernel", function)
+            return function
+
+        return register
+
     def failure(self, function: F) -> F:
         """`function(status)` gives the `fr.Error` for a native status other than 0. It gets no attributes."""
         return self._set("failure", function)
@@ -126,7 +144,7 @@ class Operation:
             with own.running("decomposition", passes=Error):
                 return conformed(own.code["decomposition"](*arrays, **keywords), listed(types), "a result")
 
-        if "decomposition" not in own.code:
+        if "decomposition" not in own.code or own.has_kernel:  # the engine isn't known yet
             results = apply_all(extension, *arrays, **name)
         else:
             if (trace := active.get()) is not None:

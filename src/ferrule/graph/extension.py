@@ -72,6 +72,10 @@ class Definition(abc.ABC):
     def native_call(self, node: Node) -> Native:
         """What compiled code calls."""
 
+    def body(self, node: Node, engine: str | None) -> Graph | None:
+        """What that engine compiles in the node's place, such as a kernel's launch. With None, what any can."""
+        return None
+
     @abc.abstractmethod
     def error_for(self, status: int) -> Error: ...
 
@@ -153,6 +157,24 @@ class Extension(WithRules):
 
     def communicates(self, node: Node) -> bool:
         return definition(**node.attrs).communicates
+
+    def jvp_all(
+        self, work: Differentiation, node: Node, args: Sequence[Node], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Node], Sequence[Tangent]]:
+        own = definition(**node.attrs)
+        if (body := own.body(node, None)) is None or own.derivative(node) is not None:
+            return super().jvp_all(work, node, args, tangents)
+        both, count = (
+            work.inline(work.of(body, tangents), [*args, *filter(None, tangents)]),
+            len(node.results),
+        )
+        return both[:count], distribute(both[count:], map(is_inexact, node.results))
+
+    def adjoint(self, node: Node, linear: Sequence[bool]) -> Graph | None:
+        if (rule := super().adjoint(node, linear)) is not None:
+            return rule
+        body = definition(**node.attrs).body(node, None)
+        return body and transpose(body, linear)
 
     def failure(self, node: Node, first: int, second: int) -> Error:
         error = definition(**node.attrs).error_for(first)

@@ -147,6 +147,8 @@ class _Bytes:
 
     def __init__(self, q: QuantizedArray) -> None:
         self.format, self.transposed = q._format, q._transposed
+        #: What a saved program holds its argument to.
+        self.layout = self.format.name + " transposed" * self.transposed
 
     def declared(self, shape: Shape) -> Shape:
         *outer, length = (shape[::-1] if self.transposed else shape) or (None,)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 
+from ferrule.engines.devices import as_device
 from ferrule.errors import Phase
 from ferrule.errors.sites import public_in
 from ferrule.transforms.program import Program
@@ -16,11 +17,14 @@ __all__ = ["load_program"]
 
 
 @public_in(Phase.COMPILE)
-def load_program(path: str | os.PathLike[str]) -> Program:
-    """Verify the program that `Program.save` wrote, and compile it for this machine."""
+def load_program(path: str | os.PathLike[str], *, device: str | None = None) -> Program:
+    """Verify the program that `Program.save` wrote, and compile it for this machine.
+
+    It runs on the device of the arrays that it is called with, or else on `device` alone.
+    """
     from ferrule.saved import programs  # which brings the kernel language with it
 
-    return programs.load(path)
+    return programs.load(path, None if device is None else as_device(device))
 
 
 def _save(program: Program, path: str | os.PathLike[str]) -> None:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
+from ferrule.array.placement import common_device, moved
+from ferrule.engines.devices import CPU, Device
 from ferrule.errors import (
     ExtensionError,
     MissingExtensionError,
@@ -33,8 +36,9 @@ from ferrule.transforms.trees import flatten
 
 
 class LoadedFunction(FunctionProgram):
-    def __init__(self, recording: Recording, signature: Signature) -> None:
-        super().__init__(recording, signature, None)  # type: ignore[arg-type]
+    def __init__(self, recording: Recording, signature: Signature, device: Device | None) -> None:
+        _move(recording.captured, device or CPU)
+        super().__init__(recording, signature, None, device)  # type: ignore[arg-type]
         self._signature = signature
 
     @public_in(Phase.EXECUTION, "run")
@@ -43,6 +47,18 @@ class LoadedFunction(FunctionProgram):
         direct = self._direct_entry if self._signature.is_flat and not kwargs else None
         result = direct and direct(*args)
         return super().__call__(*args, **kwargs) if result is None else result
+
+    def _run(self, values: Sequence[Any]) -> tuple[Array, ...]:
+        """A captured array that the program changes is one array, which follows the calls from device to device."""
+        changed = [self._captured[i - len(values)] for i in self._recording.changed if i >= len(values)]
+        if changed and self._twins is not None:
+            _move(changed, common_device(values) or CPU)
+        return super()._run(values)
+
+
+def _move(arrays: Sequence[Array], device: Device) -> None:
+    for array in arrays:
+        array._data = moved(array, device)._data
 
 
 def save(program: Program, target: object) -> None:
@@ -70,22 +86,22 @@ def _function(program: FunctionProgram, writer: GraphWriter) -> dict[str, Any]:
     }
 
 
-def load(source: object) -> Program:
+def load(source: object, device: Device | None) -> Program:
     path = as_path(source)
     with _verifying(path):
         with system_errors_reported(path, "read"):
             document, arrays = container.read(path)
         make = _reading(document, GraphReader(arrays))
-    return make()
+    return make(device)
 
 
-def _reading(document: dict[str, Any], reader: GraphReader) -> Callable[[], Program]:
+def _reading(document: dict[str, Any], reader: GraphReader) -> Callable[[Device | None], Program]:
     """Gives the way to compile the program, since a failure of that is no fault of the file."""
     check_inputs(graph := reader.graph(document["graph"]))
     if (function := document.get("function")) is None:
         need(document["several"] or len(graph.outputs) == 1, "the output is missing")
         return functools.partial(ExplicitProgram, graph, graph.inputs, document["several"])
-    captured, changed = [Array(reader.arrays[i]) for i in function["captured"]], list(function["changed"])
+    captured, changed = [as_array(reader.arrays[i]) for i in function["captured"]], list(function["changed"])
     count = len(graph.inputs) - len(captured)
     need(count >= 0 and {*changed} <= {*range(len(graph.inputs))}, "an input is missing")
     need(all(type(i) is int for i in changed) and len(changed) <= len(graph.outputs), "an output is missing")

@@ -48,6 +48,13 @@ def _paths(structure: Any) -> list[str]:
     return [path_text(path[0], path[1:]) for path in structure.paths()]
 
 
+@functools.lru_cache(maxsize=64)
+def _layouts(structure: Any) -> dict[str, str]:
+    """For the data of a container such as a quantized array, what its bytes mean."""
+    paths = zip(_paths(structure), structure.paths(), strict=True)
+    return {text: path[-1].layout for text, path in paths if hasattr(path[-1], "layout")}
+
+
 def describe(declarations: Declarations, key: Any) -> dict[str, Any]:
     """What `Signature` reads, from the key of the call that was compiled."""
     structure, others, fixed = key
@@ -63,6 +70,7 @@ def describe(declarations: Declarations, key: Any) -> dict[str, Any]:
         "given": [*arguments, *whole],
         "whole": [*whole],
         "static": static,
+        "layouts": _layouts(structure),
     }
 
 
@@ -83,7 +91,7 @@ class Signature:
         self._keywords = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
         self._inputs = inputs
         self._given, self._whole = frozenset(document["given"]), frozenset(document["whole"])
-        self._static = dict(document["static"])
+        self._static, self._layouts = dict(document["static"]), dict(document.get("layouts", {}))
         #: The inputs are the first parameters, so the arguments of a plain call need no taking apart.
         self.is_flat = inputs == [p.name for p in parameters if p.kind < p.VAR_POSITIONAL][: len(inputs)]
 
@@ -106,6 +114,8 @@ class Signature:
             raise self._misfit(f"no array or number was given for {path}", len(values))
         if len(values) != len(self._inputs):
             raise self._misfit(f"it has no input {min(values.keys() - self._inputs)}", len(values))
+        for path, _ in sorted(self._layouts.items() ^ _layouts(structure).items()):
+            raise self._misfit(f"{path} must be {self._layouts.get(path, 'a plain array')}", len(values))
         for path, value in static.items():
             if (saved := self._static.get(path)) is None or saved != _text(static_key(value)):
                 why = f"{path} is part of it" + (f", as {saved:.100}" if saved else "")

@@ -19,13 +19,14 @@ from ferrule.schedule.widen import widen
 __all__ = ["Plan", "prepare", "schedule"]
 
 
-def prepare(graph: Graph) -> tuple[Graph, list[Data]]:
-    """The passes that no engine has a say in. The result keys the cache.
+def prepare(graph: Graph, engine: str) -> tuple[Graph, list[Data]]:
+    """The passes that are alike for every `engine`, which is a family of devices. The result keys the cache.
 
     Its inputs are those of `graph`, followed by one for each of the constants that come with it. But a
     packed input or output becomes two, so call it through `ferrule.engines.packed`.
     """
-    graph = widen(graph)  # first, so that its casts are shared, folded and moved before broadcasts
+    graph = foreign.with_bodies(graph, engine)
+    graph = widen(graph)  # early, so that its casts are shared, folded and moved before broadcasts
     graph = pack_edges(graph)
     graph = simplify(graph)  # before the rest: folding makes constants, and sharing makes repeated outputs
     graph, constants = lift_constants(graph)

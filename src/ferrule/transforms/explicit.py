@@ -14,6 +14,7 @@ from ferrule.array.size import as_int
 from ferrule.array.tracing import Traced
 from ferrule.dtypes import as_dtype, float64
 from ferrule.dtypes.promotion import promote
+from ferrule.engines.devices import Device
 from ferrule.errors import (
     ArgumentError,
     DuplicateBindingError,
@@ -137,8 +138,10 @@ def _placeholders(arrays: Iterable[Any]) -> list[Node]:
 
 
 class ExplicitProgram(Program):
-    def __init__(self, graph: Graph, placeholders: Sequence[Node], several: bool) -> None:
-        super().__init__(graph)
+    def __init__(
+        self, graph: Graph, placeholders: Sequence[Node], several: bool, device: Device | None = None
+    ) -> None:
+        super().__init__(graph, device=device)
         self._placeholders = placeholders
         self._several = several
 

@@ -52,7 +52,7 @@ class Program:
         self._arguments = graph.inputs[: len(graph.inputs) - len(captured)]
         self._engine = engine_for(self._device)
         try:
-            self._graph, constants = prepare(graph)
+            self._graph, constants = prepare(graph, self._device.family)
             loaded = self._engine.load(self._graph, DiskCache(Options.from_environment()))
             self._executable = with_packing(loaded, self._graph, self._device)
         except Error as error:
@@ -80,9 +80,10 @@ class Program:
                 fix=f"use one of {[*_FAMILIES]}",
                 reason=UnsupportedOperation("emit"),
             )
-        if family in (self._device.family, CPU):
-            return engine_for(CPU if family == CPU else self._device).emit(self._graph)
-        return family_package(family).emit(self._graph)  # type: ignore[no-any-return]
+        if family == self._device.family:
+            return self._engine.emit(self._graph)
+        graph, _ = prepare(self._source, family)
+        return (engine_for(CPU) if family == CPU else family_package(family)).emit(graph)
 
     @public
     def explain(self) -> str:
