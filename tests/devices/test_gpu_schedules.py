@@ -4,29 +4,18 @@ The machines are told that a few threads fill them, so that small arrays meet th
 """
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from gpu_cases import CASES
+from gpu_plans import MACHINES, run
 from random_programs import BUILD_SIZES, SIZES, Program
 from test_random_programs import REFUSALS, assert_agree, on_numpy, unless_a_size_broadcasts
 
 import ferrule as fr
 from ferrule.engines.cuda.ptx import MACHINE
-from ferrule.engines.interpreter import run_plan
 from ferrule.schedule import gpu
 from ferrule.schedule.plan import Gemm, walk
-from ferrule.transforms.binding import bind, conform
-
-MACHINES = {"warps": replace(MACHINE, saturation=4), "wide": MACHINE, "plain": gpu.Machine(saturation=64)}
-
-
-def run(compiled, args, machine, watch=False):
-    program = compiled.compile(*args)
-    values = [conform(value) for value in args]
-    inputs = [np.asarray(conform(x)) for x in (*values, *program._fixed)]
-    return run_plan(gpu.plan(program._graph, machine), inputs, bind(program._arguments, values), watch=watch)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -32,6 +32,20 @@ def _precedes(a: Value, b: Value) -> Value:
     return ~(a >= b) & a.eq(a)
 
 
+def bisect(
+    table: ir.Buffer, start: Value, length: Value, steps: Value, value: Value, *, right: bool
+) -> Value:
+    """The place of `value` in the row at `start`. It takes as many `steps` as `length` has bits."""
+    builder = value.builder
+    low = builder.variable(start)
+    with builder.loop(0, steps) as step:
+        half = ((length >> step) + 1) >> 1  # of the places from `low` on that are still possible
+        entry = builder.load(table, low + half - 1)
+        is_beyond = ~_precedes(value, entry) if right else _precedes(entry, value)
+        low.assign(is_beyond.select(low + half, low))
+    return low - start
+
+
 @functools.cache
 def _kernel(dtype: DType, right: bool, lanes: int) -> Verified:
     builder = Builder()
@@ -44,12 +58,6 @@ def _kernel(dtype: DType, right: bool, lanes: int) -> Verified:
         start + builder.let(ir.Id("local")), count.min(start + _VALUES_EACH), lanes
     ) as position:
         value = builder.load(values, row * count + position)
-
-        low = builder.variable(row * length)
-        with builder.loop(0, steps) as step:
-            half = ((length >> step) + 1) >> 1  # of the places from `low` on that are still possible
-            entry = builder.load(table, low + half - 1)
-            is_beyond = ~_precedes(value, entry) if right else _precedes(entry, value)
-            low.assign(is_beyond.select(low + half, low))
-        builder.store(target, row * count + position, [low - row * length])
+        found = bisect(table, row * length, length, steps, value, right=right)
+        builder.store(target, row * count + position, [found])
     return Verified(builder.kernel("search", lanes))

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import functools
 
-from ferrule.graph import Graph
+from ferrule.graph import Graph, ordering
 from ferrule.schedule import schedule
 from ferrule.schedule.access import extent
 from ferrule.schedule.gpu.loops import lower_loops
 from ferrule.schedule.gpu.machine import Machine
-from ferrule.schedule.gpu.policy import GpuPolicy, suits_library
+from ferrule.schedule.gpu.policy import LOWERINGS, GpuPolicy, suits_library
+from ferrule.schedule.gpu.searching import lower_search
+from ferrule.schedule.gpu.sorting import lower_sort
 from ferrule.schedule.plan import Plan, Work, choose
 from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import product
 
 __all__ = ["Machine", "plan"]
+
+LOWERINGS.update(
+    {
+        ordering.sort: lower_sort,
+        ordering.argsort: lower_sort,
+        ordering.search: lower_search,
+    }
+)
 
 
 def plan(graph: Graph, machine: Machine) -> Plan:
