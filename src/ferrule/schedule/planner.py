@@ -9,6 +9,7 @@ from dataclasses import replace
 from ferrule.graph import ArrayType, Graph, Node, views
 from ferrule.graph.opaque import Opaque, result
 from ferrule.ir.verify import Verified
+from ferrule.schedule.attention import find_attention
 from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.fusion import Group, fuse
 from ferrule.schedule.plan import Copy, Launch, Step, Work
@@ -58,7 +59,8 @@ class Planner:
 
     def graph(self, graph: Graph, inputs: Sequence[int]) -> list[int]:
         """Add the steps of a simplified graph. Gives the buffers of its outputs."""
-        graph = merge_summed_products(graph)  # first, since a merged product is no longer thin
+        graph = find_attention(graph, self.policy.suits_attention)  # while its products and sums are whole
+        graph = merge_summed_products(graph)  # early, since a merged product is no longer thin
         graph = expand_thin_products(graph)  # next, since the sums that it makes may be long
         graph = split_long_reductions(graph, self.policy.cut)
         homes: dict[tuple[Node, int], int] = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from ferrule.graph import Node, Primitive
 from ferrule.schedule import cost
@@ -12,12 +12,31 @@ from ferrule.schedule.custom import Lowering
 from ferrule.schedule.reductions import Cut, cut_for_threads
 from ferrule.shapes import estimate, product
 
+if TYPE_CHECKING:
+    from ferrule.schedule.attention import Attention, Sizes
+    from ferrule.schedule.plan import Launch
+
 
 class Policy:
     is_gpu: ClassVar[bool] = False
     launch: ClassVar[int] = cost.LAUNCH
     #: These take the place of those that `lowers` has registered.
     lowerings: ClassVar[Mapping[Primitive, Lowering]] = {}
+
+    def __init__(self) -> None:
+        self._attention: dict[object, Launch] = {}
+
+    def suits_attention(self, sizes: Sizes) -> bool:
+        return False
+
+    def lower_attention(self, form: Attention) -> Launch:
+        raise NotImplementedError
+
+    def attend(self, form: Attention) -> Launch:
+        """The layers of a model share a kernel."""
+        if (key := form.nest.key()) not in self._attention:
+            self._attention[key] = self.lower_attention(form)
+        return self._attention[key]
 
     def round_trip(self, node: Node) -> int:
         return cost.round_trip(node)

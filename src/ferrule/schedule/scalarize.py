@@ -63,7 +63,7 @@ def _outline(group: Group) -> tuple[Any, dict[Node, int]]:
 
 
 def scalarize(group: Group) -> BoundNest:
-    builder = _NestBuilder()
+    builder = NestBuilder()
     for element, needs in reversed(group.members.items()):
         builder.values[element] = builder.compute(element, needs)
     outputs = tuple(builder.output(write.target, builder.value(write.value)) for write in group.writes)
@@ -72,7 +72,7 @@ def scalarize(group: Group) -> BoundNest:
     return BoundNest(nest, tuple(builder.buffers), origins)
 
 
-class _NestBuilder:
+class NestBuilder:
     def __init__(self) -> None:
         self.values: dict[Element, Parts] = {}
         self.buffers: dict[Node, int] = {}

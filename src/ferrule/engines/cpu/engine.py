@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from ferrule.errors import OutOfMemoryError, Phase
 from ferrule.graph import Graph
 from ferrule.ir.verify import Verified
 from ferrule.options import Options
-from ferrule.schedule import Plan, cpu, schedule
+from ferrule.schedule import Plan, cpu
 
 
 class CpuEngine(Engine):
@@ -30,7 +29,7 @@ class CpuEngine(Engine):
         self.runtime = Runtime(self.target, options, DiskCache(options))
 
     def plan(self, graph: Graph) -> Plan:
-        return schedule(graph, functools.partial(cpu.lower, machine=self.target.machine))
+        return cpu.plan(graph, self.target.machine)
 
     def emit(self, graph: Graph) -> list[str]:
         return [self._text({kernel: name}) for kernel, name in _names(self.plan(graph)).items()]

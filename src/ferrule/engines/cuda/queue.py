@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,10 @@ class CudaQueue(Queue):
                 fix=f"use a card of capability {ptx.OLDEST / 10} or more",
             )
         self.target = max(known for known in ptx.TARGETS if known <= self.capability)
-        super().__init__(device, ptx.MACHINE, ("cuda", self.target, ptx.VERSION))
+        # Two workgroups should fit on a multiprocessor at once.
+        shared = driver.attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") // 2
+        machine = replace(ptx.MACHINE, shared_bytes=max(shared, ptx.MACHINE.shared_bytes))
+        super().__init__(device, machine, ("cuda", self.target, machine, ptx.VERSION))
         self.options = options
         self.context = Context(self)
         self.capture_stream = self.context.new_stream()

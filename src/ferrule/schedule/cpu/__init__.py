@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+
+from ferrule.graph import Graph
+from ferrule.schedule import schedule
 from ferrule.schedule.cpu.loops import lower_loops
 from ferrule.schedule.cpu.machine import Machine
 from ferrule.schedule.cpu.matmul import lower_matmul
-from ferrule.schedule.plan import Work, choose
+from ferrule.schedule.cpu.policy import CpuPolicy
+from ferrule.schedule.plan import Plan, Work, choose
 from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import product
 
-__all__ = ["Machine", "lower"]
+__all__ = ["Machine", "lower", "plan"]
 
 #: BLAS takes a plain real product once every side is this long, and a complex one of this many terms.
 _LARGE_SIDE = 512
 _COMPLEX_TERMS = 512
+
+
+def plan(graph: Graph, machine: Machine) -> Plan:
+    return schedule(graph, functools.partial(lower, machine=machine), CpuPolicy(machine))
 
 
 def lower(nest: Nest, machine: Machine) -> Work:

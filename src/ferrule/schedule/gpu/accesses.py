@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ferrule.schedule.normalize import stride
+from ferrule.schedule.points import alignment
 from ferrule.schedule.terms import Address, Nest, Output, Term
-from ferrule.shapes import Dim, Symbol, substitute, terms
+from ferrule.shapes import Dim, Symbol, substitute
 
 #: The bytes that one request to the cache serves.
 _LINE = 128
@@ -52,11 +53,6 @@ def access_of(item: Term | Output) -> Access | None:
 def accesses(nest: Nest) -> Iterator[Access]:
     items: list[Term | Output] = [*nest.outputs, *nest.terms()]
     return filter(None, map(access_of, items))
-
-
-def alignment(dim: Dim) -> int:
-    """A number that divides every value of `dim`, or 0 if all do."""
-    return math.gcd(*terms(dim).values())
 
 
 def vector_width(found: Sequence[Access], loop: Symbol, vector_bytes: int) -> int:

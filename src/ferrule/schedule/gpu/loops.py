@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,12 +17,12 @@ from ferrule.schedule.gpu.accesses import accesses, vector_width
 from ferrule.schedule.gpu.combining import Number, across_team, combined
 from ferrule.schedule.gpu.grids import BUDGET, Grid, choose_grid, plain_grid, product_grid
 from ferrule.schedule.gpu.machine import Machine
-from ferrule.schedule.gpu.points import Point, PointWriter, all_of
 from ferrule.schedule.gpu.policy import guess
 from ferrule.schedule.gpu.teams import Team, bounded_by, choose_team, inner_loops, single_threads
 from ferrule.schedule.looptree import Item, Loop, build_tree
 from ferrule.schedule.normalize import single_loop_reductions
 from ferrule.schedule.plan import Launch
+from ferrule.schedule.points import Point, PointWriter
 from ferrule.schedule.product import find_product
 from ferrule.schedule.terms import Nest, Output, Term
 from ferrule.schedule.writer import KernelWriter, unsigned
@@ -78,7 +78,7 @@ class _Kernel:
         number = writer.group * each + (writer.lane >> size.bit_length() - 1)
         exists = () if exact_quotient(grid.teams, each) is not None else (number < writer.dim(grid.teams),)
         if size == 1:
-            with self.guarded(exists):
+            with self.points.guarded(exists):
                 self.tile(grid, self.corner(grid, number))
             return
         # A team with no row of its own repeats the last, since it must take part in shuffles and barriers.
@@ -86,14 +86,6 @@ class _Kernel:
         self.leader = (writer.dim(self.lane).eq(0),)
         corner = self.corner(grid, number.min(writer.dim(grid.teams - 1)) if exists else number)
         self.items(self.team.body, [Point(p.at, exists) for p in _spanned(grid, corner)])
-
-    @contextlib.contextmanager
-    def guarded(self, conditions: Sequence[Value]) -> Iterator[None]:
-        with (
-            self.builder.when(all_of(conditions)) if conditions else contextlib.nullcontext(),
-            self.points.block(),
-        ):
-            yield
 
     def corner(self, grid: Grid, number: Value) -> dict[Symbol, Dim]:
         digits = [digit for digit in grid.digits if digit.radix != 1]
@@ -118,10 +110,10 @@ class _Kernel:
 
         ragged = [loop for loop in grid.tile if loop in grid.ragged]
         cut = [loop for loop in ragged if len(grid.tile[loop]) > 1]
-        with self.guarded([inside(loop, 0) for loop in ragged]):
+        with self.points.guarded([inside(loop, 0) for loop in ragged]):
             if cut and any(inner_loops(self.team.body)):
                 return self.items(self.team.body, self.clamped(grid, corner, cut))
-            with self.guarded([inside(loop, grid.tile[loop][-1]) for loop in cut]):
+            with self.points.guarded([inside(loop, grid.tile[loop][-1]) for loop in cut]):
                 self.items(self.team.body, _spanned(grid, corner))
             if cut:
                 with self.builder.otherwise():
@@ -150,14 +142,12 @@ class _Kernel:
                     position += i if run == len(offsets) else i // run * offsets[run] + i % run
                     inside.append(position < self.writer.dim(extent(loop)))
                 positions[loop] = position
-            with self.guarded(inside):
+            with self.points.guarded(inside):
                 symbols = self.points.named(*((value, extent(v)) for v, value in positions.items()))
                 self.items(self.team.body, [Point(dict(zip(positions, symbols, strict=True)))])
 
     def items(self, items: Sequence[Item], points: Sequence[Point]) -> None:
-        self.points.load_all(
-            (t for t in items if isinstance(t, Term) and t.op == "load" and not t.args), points
-        )
+        self.points.load_all(items, points)
         for item in items:
             if isinstance(item, Loop):
                 self.loop(item, points)

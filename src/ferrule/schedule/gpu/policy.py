@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from ferrule.dtypes import float32
 from ferrule.graph import Node, Primitive
 from ferrule.schedule.access import Scope, extent
+from ferrule.schedule.attention import Attention, Sizes
 from ferrule.schedule.custom import Lowering
+from ferrule.schedule.gpu import attention
 from ferrule.schedule.gpu.machine import Machine
+from ferrule.schedule.plan import Launch
 from ferrule.schedule.policy import Policy
 from ferrule.schedule.reductions import Cut
 from ferrule.shapes import Dim, ceildiv, estimate, floordiv, maximum, product
@@ -20,6 +24,7 @@ _CACHED_BYTES = 16 << 20
 _ONE_WORKGROUP = 8192
 _ENOUGH_WORKGROUPS = 256
 _SHORTEST_CHUNK = 16
+_FEWEST_QUERIES = 16
 #: A product is left to a library if it is this deep, and has this many terms.
 _LIBRARY_DEPTH, _LIBRARY_TERMS = 24, 1 << 21
 
@@ -42,7 +47,20 @@ class GpuPolicy(Policy):
     lowerings: ClassVar[dict[Primitive, Lowering]] = LOWERINGS
 
     def __init__(self, machine: Machine) -> None:
+        super().__init__()
         self.machine = machine
+
+    def suits_attention(self, sizes: Sizes) -> bool:
+        in_runs = sizes.depth % attention.RUN == sizes.width % attention.RUN == 0
+        served = sizes.dtype is float32 and self.machine.subgroup >= attention.TEAM and in_runs
+        fits = attention.tiling(sizes.depth, sizes.width, 0, self.machine) is not None
+        return served and fits and guess(sizes.queries) >= _FEWEST_QUERIES
+
+    def lower_attention(self, form: Attention) -> Launch:
+        rows = estimate(product(map(extent, (*form.batch, form.row))))
+        tiles = attention.tiling(guess(extent(form.depth)), guess(extent(form.width)), rows, self.machine)
+        assert tiles is not None
+        return attention.lower_attention(form, tiles, self.machine)
 
     def round_trip(self, node: Node) -> int:
         return 40 if estimate(node.size) * node.dtype.itemsize <= _CACHED_BYTES else 80

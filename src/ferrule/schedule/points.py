@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import operator
 from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ferrule.ir.builder import Value
-from ferrule.schedule.gpu.accesses import alignment
 from ferrule.schedule.terms import Address, Output, Term
 from ferrule.schedule.writer import KernelWriter
 from ferrule.shapes import Dim, Symbol, substitute, terms
@@ -45,6 +45,11 @@ class PointWriter:
             yield
         self.known, self._bindings = outer
 
+    @contextlib.contextmanager
+    def guarded(self, conditions: Sequence[Value]) -> Iterator[None]:
+        with self.builder.when(all_of(conditions)) if conditions else contextlib.nullcontext(), self.block():
+            yield
+
     def named(self, *values: tuple[Value, Dim]) -> list[Symbol]:
         """A symbol for each value, which lies in the range of the extent that comes with it."""
         names = {Symbol(f"@{next(self._numbers)}", extent=extent): value for value, extent in values}
@@ -60,9 +65,23 @@ class PointWriter:
     def value(self, term: Term, point: Point) -> Value:
         return self.known[self.key(term, point)]  # type: ignore[no-any-return]
 
-    def load_all(self, loads: Iterable[Term], points: Sequence[Point]) -> None:
+    def give(self, term: Term, points: Sequence[Point], values: Sequence[Value]) -> None:
+        """Take the caller's word for a term's values."""
+        self.known.update((self.key(term, point), value) for point, value in zip(points, values, strict=True))
+
+    def evaluate(
+        self, terms: Sequence[Term], points: Sequence[Point], result: Term | None = None
+    ) -> list[Value]:
+        """Write terms that hold no loop, each after its arguments. Gives `result`, by default the last."""
+        self.load_all(terms, points)
+        for term, point in itertools.product(terms, points):
+            self.compute(term, point)
+        return [self.value(terms[-1] if result is None else result, point) for point in points]
+
+    def load_all(self, items: Iterable[object], points: Sequence[Point]) -> None:
         """Before any arithmetic, so that they are all in flight together, and in runs where those are aligned."""
         wanted: dict[tuple[int, Dim], dict[int, None]] = defaultdict(dict)
+        loads = (item for item in items if isinstance(item, Term) and item.op == "load" and not item.args)
         for load, point in itertools.product(loads, points):
             buffer, position = key = self.key(load, point)  # type: ignore[misc]
             if key not in self.known:
@@ -112,6 +131,11 @@ class PointWriter:
                 for run in self.runs(base, found, target.dtype.itemsize):
                     start = self.writer.dim(base) + run[0] if run[0] else self.writer.dim(base)
                     self.builder.store(target, start, [found[shift] for shift in run])
+
+
+def alignment(dim: Dim) -> int:
+    """A number that divides every value of `dim`, or 0 if all do."""
+    return math.gcd(*terms(dim).values())
 
 
 def all_of(conditions: Iterable[Value]) -> Value:
