@@ -171,6 +171,6 @@ NOT_DIFFERENTIABLE = {
     "it is gone before a graph can be differentiated again": "adjoint_of",
     "it only stands in graphs that are past all transforms": "call",
     "only the scheduler and kernels use it": (
-        "fence partial fma popcount leading_zeros rotate_left rotate_right multiply_high"
+        "attention fence partial fma popcount leading_zeros rotate_left rotate_right multiply_high"
     ),
 }

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 import scipy.fft
-from gpu_cases import CASES
+from gpu_cases import CASES, softmax
 
 import ferrule as fr
 
@@ -63,6 +63,27 @@ def test_products_in_every_layout(dtype):
         ):
             args = [draw([dict(zip("abijk", sizes, strict=True))[i] for i in spec], dtype) for spec in specs]
             close(compiled(*map(put, args)), np.einsum(form, *args), 50 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [fr.float16, fr.bfloat16])
+def test_products_of_halves_sum_in_float32(dtype):
+    a = fr.astype(np.random.default_rng(0).integers(0, 4, (2, 3000, 136)), dtype)
+    np.testing.assert_array_equal(np.asarray(fr.jit(lambda a: a.mT @ a)(put(a))), np.asarray(a.mT @ a))
+
+
+@pytest.mark.parametrize(
+    ("heads", "m", "n", "depth", "width"),
+    [(64, 700, 333, 64, 64), (3, 50, 1000, 128, 128), (80, 256, 64, 20, 40)],
+)
+def test_attention(heads, m, n, depth, width):
+    def causal(xp, q, k, v):
+        seen = xp.arange(q.shape[1])[:, None] >= xp.arange(k.shape[1])
+        return softmax(xp, xp.where(seen, q @ k.mT * 0.1, -np.inf)) @ v
+
+    args = [draw((heads, *shape), "f4") for shape in ((m, depth), (n, depth), (n, width))]
+    for shapes in (None, {"args": (f"h m {depth}", f"h n {depth}", f"h n {width}")}):
+        compiled = fr.jit(lambda *args: causal(fr, *args), shapes=shapes)
+        close(compiled(*map(put, args)), causal(np, *(x.astype(float) for x in args)), 1e-5)
 
 
 def test_a_replayed_graph_reads_each_call_s_arguments():

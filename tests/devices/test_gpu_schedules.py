@@ -46,6 +46,16 @@ def test_random_programs(seed):
             assert_agree(program, run(compiled, args, [*MACHINES.values()][seed % 3]), values, f"at {sizes}")
 
 
+@pytest.mark.parametrize("dtype", [fr.float16, fr.bfloat16])
+def test_products_read_halves_without_a_wide_copy(dtype):
+    for depth in (9, 400):
+        a = fr.astype(np.random.default_rng(0).integers(-3, 4, (depth, 80)), dtype)
+        compiled = fr.jit(lambda a: a.T @ a)
+        np.testing.assert_array_equal(*run(compiled, [a], MACHINE), np.asarray(a.T @ a))
+        buffers = gpu.plan(compiled.compile(a)._graph, MACHINE).buffers
+        assert all(kind.dtype is dtype or kind.shape == (80, 80) for kind in buffers)
+
+
 def test_only_large_products_go_to_the_library():
     def calls_library(depth):
         a, b = fr.placeholder("a", (512, depth), fr.float32), fr.placeholder("b", (depth, 512), fr.float32)

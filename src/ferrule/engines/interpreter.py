@@ -130,4 +130,4 @@ class _Run:
                 )
             (left, at_left), (right, at_right), (out, at_out) = places
             with np.errstate(all="ignore"):
-                out[at_out] = left[at_left] @ right[at_right]
+                out[at_out] = left[at_left].astype(out.dtype) @ right[at_right].astype(out.dtype)

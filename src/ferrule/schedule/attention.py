@@ -142,8 +142,8 @@ def _of_rows(node: Node, rows: Node, combine: str) -> list[Node]:
     """If `node` repeats a reduction of each of the `rows` along that row, the nodes that do it."""
     _, index = new_loops(rows.shape, 0)
     nodes, at = [node], index
-    while isinstance(node.primitive, views.View):
-        node, at = node.args[0], node.primitive.source_index(node, at)
+    while isinstance(view := node.primitive, views.View):
+        node, at = node.args[0], view.source_index(node, at)
         nodes.append(node)
     reduces = isinstance(node.primitive, reductions.Reduction) and node.primitive.combine.name == combine
     along_rows = (

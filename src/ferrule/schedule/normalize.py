@@ -135,6 +135,7 @@ def single_loop_reductions(nest: Nest) -> Nest:
             return term
         fold, args = term.data, term.args
         if term.op == "contract":
+            args = tuple(arg.cast(term.dtype) for arg in args)
             products = (
                 (args[0] * args[1],) if len(args) == 2 else multiply(Complex(*args[:2]), Complex(*args[2:]))
             )

@@ -62,7 +62,7 @@ class Planner:
         graph = find_attention(graph, self.policy.suits_attention)  # while its products and sums are whole
         graph = merge_summed_products(graph)  # early, since a merged product is no longer thin
         graph = expand_thin_products(graph)  # next, since the sums that it makes may be long
-        graph = split_long_reductions(graph, self.policy.cut)
+        graph = self.policy.before_fusion(split_long_reductions(graph, self.policy.cut))
         homes: dict[tuple[Node, int], int] = {
             (node, 0): b for node, b in zip(graph.inputs, inputs, strict=True)
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from ferrule.graph import Node, Primitive
+from ferrule.graph import Graph, Node, Primitive
 from ferrule.schedule import cost
 from ferrule.schedule.access import Scope, extent
 from ferrule.schedule.custom import Lowering
@@ -37,6 +37,9 @@ class Policy:
         if (key := form.nest.key()) not in self._attention:
             self._attention[key] = self.lower_attention(form)
         return self._attention[key]
+
+    def before_fusion(self, graph: Graph) -> Graph:
+        return graph
 
     def round_trip(self, node: Node) -> int:
         return cost.round_trip(node)

@@ -126,7 +126,7 @@ class NestBuilder:
         if isinstance(primitive, Reduction) or primitive is partial:
             return _reduce(node.attrs.get("reduction", primitive), node.dtype, needs, operands)
         if primitive is reductions.matmul:
-            return _contract(needs, *map(self.load, needs.reads))
+            return _contract(real_part(node.dtype), needs, *map(self.load, needs.reads))
         if primitive in (indexing.concat, views.update_slice):
             return self.patchwork(needs, operands[0] if operands else _constant(0, node.dtype))
         if primitive is indexing.gather:
@@ -177,9 +177,9 @@ def _reduce(reduction: Reduction, dtype: DType, needs: Access, operands: list[Pa
     return tuple(Term("reduce", (part,), part.dtype, fold) for part in parts)
 
 
-def _contract(needs: Access, a: Parts, b: Parts) -> Parts:
+def _contract(dtype: DType, needs: Access, a: Parts, b: Parts) -> Parts:
     fold = Fold(reductions.sum_, needs.loops, needs.stops)
-    return tuple(Term("contract", a + b, a[0].dtype, fold._replace(part=i)) for i in range(len(a)))
+    return tuple(Term("contract", a + b, dtype, fold._replace(part=i)) for i in range(len(a)))
 
 
 def _unless_trapped(bad: Term, value: Term, size: Dim, result: Term) -> Parts:

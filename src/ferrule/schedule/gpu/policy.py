@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import ClassVar
 
 from ferrule.dtypes import float32
-from ferrule.graph import Node, Primitive
+from ferrule.graph import Graph, Node, Primitive
 from ferrule.schedule.access import Scope, extent
 from ferrule.schedule.attention import Attention, Sizes
 from ferrule.schedule.custom import Lowering
 from ferrule.schedule.gpu import attention
+from ferrule.schedule.gpu.halves import read_halves
 from ferrule.schedule.gpu.machine import Machine
 from ferrule.schedule.plan import Launch
 from ferrule.schedule.policy import Policy
@@ -61,6 +62,9 @@ class GpuPolicy(Policy):
         tiles = attention.tiling(guess(extent(form.depth)), guess(extent(form.width)), rows, self.machine)
         assert tiles is not None
         return attention.lower_attention(form, tiles, self.machine)
+
+    def before_fusion(self, graph: Graph) -> Graph:
+        return read_halves(graph)
 
     def round_trip(self, node: Node) -> int:
         return 40 if estimate(node.size) * node.dtype.itemsize <= _CACHED_BYTES else 80
