@@ -84,3 +84,14 @@ def test_the_benchmark_gives_no_ratio_for_a_wrong_energy(capsys):
     results["ferrule"]["energy"] = -4.001
     with pytest.raises(SystemExit, match="WRONG"):
         benchmark.report(results)
+
+
+def test_the_benchmark_stops_a_slow_library_and_claims_no_more_than_it_saw(capsys):
+    stopped = benchmark.measure("numpy", 6, 4, 2, limit=0)
+    assert stopped.keys() == {"seconds", "done"} and stopped["done"] == 0.1
+    ours, slow = {"seconds": 1.0, "energy": -4.0}, {"seconds": 60.0, "done": 0.2}
+    benchmark.report({"ferrule": ours, "numpy": {"seconds": 3.0, "energy": -4.0}, "jax": slow})
+    out = capsys.readouterr().out
+    assert "stopped at 20%" in out and "numpy / ferrule: 3.00x" in out
+    benchmark.report({"ferrule": slow, "numpy": ours, "torch": ours})
+    assert "/ ferrule" not in capsys.readouterr().out

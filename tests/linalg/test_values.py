@@ -190,3 +190,13 @@ def test_only_one_triangle_is_read_as_in_numpy(dtype):
     hermitian = a + a.conj().mT
     gradient = fr.grad(lambda a: fr.sum(la.eigvalsh(a) ** 2))(hermitian)
     np.testing.assert_allclose(np.asarray(gradient), 2 * hermitian, atol=1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("f8", 1e17), ("f4", 1e6)])
+def test_expm_keeps_the_diagonal_beside_a_large_element(dtype, large):
+    a = np.array([[1, large], [0, -1]], dtype)
+    wanted = np.array([[np.e, large * np.sinh(1)], [0, 1 / np.e]])
+    stack = np.stack([a, a.T, np.diag([-large, -1]).astype(dtype), np.diag([-40, 3]).astype(dtype)])
+    wanted = [wanted, wanted.T, np.diag([0, 1 / np.e]), np.diag(np.exp([-40, 3]))]
+    for run in (la.expm, fr.jit(la.expm)):
+        np.testing.assert_allclose(run(stack), wanted, rtol=100 * np.finfo(dtype).eps)

@@ -13,7 +13,9 @@ from ferrule.array.size import as_int
 from ferrule.dtypes import int64
 from ferrule.linalg.matrices import (
     as_column,
+    as_row,
     as_square,
+    diagonal,
     held,
     identity_like,
     largest,
@@ -46,14 +48,30 @@ def expm(a: Any, /) -> Array:
     a = as_square(a)
     norm = held(largest(fr.sum(fr.abs(a), axis=-2), keepdims=True))
     finite = as_column(fr.isfinite(norm))
-    halvings = fr.where(finite, as_column(fr.ceil(fr.log2(fr.maximum(norm / _PADE_NORM, 1)))), 0)
-    small = _pade(fr.where(finite, a * 0.5**halvings, 0))
+    # What is scaled at all goes down to a norm of 1, where the solver swaps no rows and so keeps zeros exact.
+    halvings = fr.ceil(fr.log2(fr.where(fr.isfinite(norm) & (norm > _PADE_NORM), norm, 1)))
+    excess = _pade_less_one(fr.where(finite, a * 0.5 ** as_column(halvings), 0))
+
+    def turn(i: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, offsets = _squared(*state)
+        return fr.where(i < as_column(halvings), x, state[0]), fr.where(i < halvings, offsets, state[1])
+
     turns = fr.astype(largest(halvings, None), int64)
-    whole = fori_loop(0, turns, lambda i, x: fr.where(i < halvings, x @ x, x), small)
+    whole, _ = fori_loop(0, turns, turn, (excess + identity_like(a), diagonal(excess)))
     return fr.where(finite, whole, math.nan)
 
 
-def _pade(a: Array) -> Array:
+def _squared(x: Array, offsets: Array) -> tuple[Array, Array]:
+    """`x @ x`, and how far its diagonal is from 1.
+
+    Beside a large element, scaling leaves the diagonal so near to 1 that it would round to that.
+    """
+    on_diagonal = identity_like(x) == 1
+    offsets = offsets * (2 + offsets) + fr.sum(fr.where(on_diagonal, 0, x * x.mT), axis=-1)
+    return fr.where(on_diagonal & as_row(fr.abs(offsets) < 0.5), as_row(1 + offsets), x @ x), offsets
+
+
+def _pade_less_one(a: Array) -> Array:
     a2 = a @ a
     a4 = a2 @ a2
     a6 = a4 @ a2
@@ -64,4 +82,4 @@ def _pade(a: Array) -> Array:
         return high + c[3] * a6 + c[2] * a4 + c[1] * a2 + c[0] * identity_like(a)
 
     even, odd = series(_PADE[0::2]), a @ series(_PADE[1::2])
-    return solve(even - odd, even + odd)
+    return solve(even - odd, 2 * odd)

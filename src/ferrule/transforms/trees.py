@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable
@@ -26,6 +27,7 @@ def _optree() -> tuple[Any, Any]:
     # is for our namespace alone, and lasts as long as its context is kept.
     ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
     ordered.__enter__()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(ordered))  # dropped at exit, it could outlive optree
     for container in _CONTAINERS:
         optree.register_pytree_node(*container, namespace=_NAMESPACE)
     return optree, ordered
