@@ -20,6 +20,8 @@ COMMANDS: dict[str, str] = {
     "query": "list the modules, functions, tensors, parameters or findings of some source",
     "view": "write one HTML file that shows a model's modules, data flow and findings",
     "verify": "verify every kernel in a Python file",
+    "devices": "list the engines and their devices, or say why one is unavailable",
+    "conform": "compare every primitive and library kernel on a device with NumPy",
     "dtypes": "list the data types, and which device holds each",
     "inspect": "list the tensors of a checkpoint, without reading their data",
     "quantize": "write a checkpoint as GGUF, with its matrices in a block format",
