@@ -89,3 +89,19 @@ def test_packing_a_transposed_left_operand_stays_inside_it(rows):
     a, b = rng.standard_normal((9, rows), np.float32), rng.standard_normal((9, 40), np.float32)
     program = fr.jit(lambda a, b: a.T @ b).compile(a, b)
     np.testing.assert_allclose(interpreted(program, a, b)[0], a.T @ b, atol=1e-5)
+
+
+@pytest.mark.parametrize("shapes", [None, {"x": "k", "a": "n k", "b": "n k"}])
+def test_a_large_matrix_times_a_vector_is_read_in_streams(shapes):
+    """Whether or not the rows divide among them."""
+    rng = np.random.default_rng(0)
+
+    def layer(x, a, b):
+        y = x @ a.T + 1
+        return y / fr.sum(y * y), (a @ x) * (b @ x)
+
+    for rows in (400, 402, 403):
+        x, a, b = (rng.integers(-3, 4, shape).astype("f4") for shape in (200, (rows, 200), (rows, 200)))
+        normed, gated = fr.jit(layer, shapes=shapes)(x, a, b)
+        np.testing.assert_allclose(normed, (a @ x + 1) / np.sum((a @ x + 1) ** 2), rtol=1e-6)
+        np.testing.assert_array_equal(gated, (a @ x) * (b @ x))

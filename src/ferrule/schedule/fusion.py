@@ -61,6 +61,8 @@ class Group:
     shared: frozenset[Node] = frozenset()
     reduces: bool = False
     contracts: bool = False
+    #: It has a reduction outside all its loops, which threads can't share.
+    is_serial: bool = False
 
 
 class _Use(NamedTuple):
@@ -167,7 +169,13 @@ class _Fuser:
             alone = not (group.reduces or group.contracts) and self.policy.fuses_product(node)
             full_depth = all(symbols_of(write.target.at) >= set(scope) for write in group.writes)
             return alone and full_depth and scope == group.loops and _covers(node, use, scope)
-        return not (group.contracts and isinstance(primitive, reductions.Reduction))
+        if not isinstance(primitive, reductions.Reduction):
+            return True
+        # As when one row is multiplied by a matrix and then normalized.
+        wants_threads = (
+            group.is_serial and scope and estimate(node.size) * self.weights[node] >= 2 * cost.GRAIN
+        )
+        return not (group.contracts or wants_threads)
 
     def compute(self, node: Node, use: _Use, scope: Scope) -> None:
         group = use.group
@@ -176,6 +184,7 @@ class _Fuser:
             group.contracts = True
         elif needs.loops:
             group.reduces = True
+            group.is_serial |= not scope
         for operand in needs.operands:
             self.use(group, operand, scope + needs.loops)
         for read in needs.reads:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from ferrule.schedule.access import Scope, extent
 from ferrule.schedule.complex_math import Complex, multiply
 from ferrule.schedule.terms import Address, Fold, Nest, Output, Term, loop_variables
-from ferrule.shapes import Dim, Symbol, divisions, exact_quotient, recombine, substitute, terms
+from ferrule.shapes import Dim, Symbol, divisions, exact_quotient, floordiv, recombine, substitute, terms
 
 _MAX_SPLITS = 8
 
@@ -125,6 +125,20 @@ def unroll_innermost(nest: Nest) -> Nest:
     return Nest(tuple(outer), tuple(outputs), nest.buffers).transform(
         lambda term: term, lambda o: o.offset, tuple(outer)
     )
+
+
+def interleave_innermost(nest: Nest, parts: int) -> Nest:
+    """Cut the innermost loop, whose extent `parts` must divide, into stretches that advance side by side."""
+    *outer, loop = nest.loops
+    short = Symbol(f"{loop.name}/{parts}", extent=floordiv(extent(loop), parts))
+    copies = [
+        _replace(nest, (loop,), (short,), {loop: short + i * extent(short)}).outputs for i in range(parts)
+    ]
+    outputs: list[Output] = []
+    for original, *moved in zip(nest.outputs, *copies, strict=True):
+        outputs += moved if loop in original.loops else moved[:1]
+    loops = (*outer, short)
+    return Nest(loops, tuple(outputs), nest.buffers).transform(lambda term: term, lambda o: o.offset, loops)
 
 
 def single_loop_reductions(nest: Nest) -> Nest:

@@ -44,9 +44,12 @@ def expand_thin_products(graph: Graph) -> Graph:
         tiny = all(isinstance(size, int) and size <= _TINY_PRODUCT for size in (m, n, k))
         if not (tiny or 1 in (m, n, k) or k == 0 or node.dtype is bool_):
             return node
-        # The long contiguous axis goes last: k for a column vector, n otherwise.
-        left, right = ((m, 1, k), (1, 1, k)) if n == 1 else ((m, k, 1), (1, k, n))
-        space = (*batch, *((m, 1, k) if n == 1 else (m, k, n)))
+        # The long contiguous axis goes last: k for a column vector or a transposed matrix, n otherwise.
+        along_depth = n == 1 or (m == 1 and _is_transposed(b))
+        if along_depth and n != 1:
+            b = views.permute(b, axes=(*range(len(batch)), len(batch) + 1, len(batch)))
+        left, right = ((m, 1, k), (1, n, k)) if along_depth else ((m, k, 1), (1, k, n))
+        space = (*batch, *((m, n, k) if along_depth else (m, k, n)))
         a, b = (
             _view(views.broadcast, _view(views.reshape, x, (*batch, *shape)), space)
             for x, shape in ((a, left), (b, right))
@@ -56,9 +59,16 @@ def expand_thin_products(graph: Graph) -> Graph:
             if node.dtype is bool_
             else (reductions.sum_, elementwise.multiply)
         )
-        return reduction(multiply(a, b), axes=(len(space) - (1 if n == 1 else 2),))
+        return reduction(multiply(a, b), axes=(len(space) - (1 if along_depth else 2),))
 
     return graph.rewrite(expand)
+
+
+def _is_transposed(x: Node) -> bool:
+    """Whether a matrix's columns are contiguous where it comes from, as those of `weights.T` are."""
+    while x.primitive in (views.broadcast, elementwise.cast) and x.args[0].shape[-2:] == x.shape[-2:]:
+        x = x.args[0]
+    return x.primitive is views.permute and x.attrs["axes"][-2] == len(x.shape) - 1
 
 
 def merge_summed_products(graph: Graph) -> Graph:

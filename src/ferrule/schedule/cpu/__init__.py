@@ -10,6 +10,7 @@ from ferrule.schedule.cpu.loops import lower_loops
 from ferrule.schedule.cpu.machine import Machine
 from ferrule.schedule.cpu.matmul import lower_matmul
 from ferrule.schedule.cpu.policy import CpuPolicy
+from ferrule.schedule.cpu.streams import as_streams
 from ferrule.schedule.plan import Plan, Work, choose
 from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
@@ -29,7 +30,7 @@ def plan(graph: Graph, machine: Machine) -> Plan:
 def lower(nest: Nest, machine: Machine) -> Work:
     matmul = find_product(nest)
     if matmul is None:
-        return lower_loops(nest, machine)
+        return _loops(nest, machine)
     real = matmul.left.data.parts == 1
 
     def generated() -> Work:
@@ -43,3 +44,10 @@ def lower(nest: Nest, machine: Machine) -> Work:
         [(_LARGE_SIDE, size) for size in matmul.sizes] if real else [(_COMPLEX_TERMS, product(matmul.sizes))]
     )
     return choose((*large, *accepted), lambda: gemm, generated)
+
+
+def _loops(nest: Nest, machine: Machine) -> Work:
+    if (found := as_streams(nest)) is None:
+        return lower_loops(nest, machine)
+    streamed, conditions = found
+    return choose(conditions, lambda: lower_loops(streamed, machine), lambda: lower_loops(nest, machine))
