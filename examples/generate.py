@@ -38,6 +38,8 @@ def read_model(name: str, format: str | None = None, device: str = "cpu") -> tup
             f"{name} holds only weights. Pass a GGUF file with a model's settings, or its folder"
         )
     config = Config.of(metadata)
+    if extra := [name for name in arrays if name.startswith(f"blk.{config.layers}.")]:
+        raise InputError(f"the checkpoint has {extra[0]}, but its config has only {config.layers} layers")
     return Llama(
         config, Weights({k: quantized(x, format).to_device(device) for k, x in arrays.items()})
     ), metadata

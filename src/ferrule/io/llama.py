@@ -168,6 +168,8 @@ def _tensors(folder: Path, config: Mapping[str, Any]) -> dict[str, Array]:
                 array = asarray(halves.swapaxes(1, 2).reshape(array.shape))
         prefix = "" if layer is None else f"blk.{layer}."
         arrays[f"{prefix}{_TENSORS[part]}.{parameter}"] = array.astype(float32) if array.ndim == 1 else array
+    if "output.weight" not in arrays and not config.get("tie_word_embeddings"):  # GGUF would take it as tied
+        raise damaged(folder, "it has no lm_head.weight, and its config doesn't tie that to the embeddings")
     return arrays
 
 

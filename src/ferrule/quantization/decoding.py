@@ -35,10 +35,11 @@ class Decoder(abc.ABC, Generic[S]):
         return scaled + (self.factor(format.offset) if offset is None else offset)
 
     def factor(self, factor: Factor) -> S:
-        low = self._byte(factor.byte)
         if factor.is_exponent:  # the first two are subnormal
-            return (low < 2).select((low + 1) << 21, (low - 1) << 23).bitcast(float32)
-        value = (low | self._byte(factor.byte + 1) << 8).cast(uint16).bitcast(float16).cast(float32)
+            code = self._byte(factor.byte).cast(int32)
+            return (code < 2).select((code + 1) << 21, (code - 1) << 23).bitcast(float32)
+        low, high = (self._byte(factor.byte + i).cast(uint16) for i in range(2))  # LLVM makes them one load
+        value = (low | high << 8).bitcast(float16).cast(float32)
         value = -value if factor.negated else value
         return value * self.integers(factor.parts) if factor.parts else value
 
@@ -57,7 +58,7 @@ class Decoder(abc.ABC, Generic[S]):
         return (value - integers.bias if integers.bias and not biased else value).cast(float32)
 
     def _byte(self, byte: int) -> S:
-        return self.locate(Bits(byte, 8, 1), 1, self.format.size)[0].cast(int32)
+        return self.locate(Bits(byte, 8, 1), 1, self.format.size)[0]
 
     def _joined(self, pieces: tuple[Bits, ...], count: int, span: int) -> S:
         value, width = self._field(pieces[0], count, span), pieces[0].width

@@ -7,7 +7,9 @@ Activations stay `float32` throughout.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ferrule.dtypes import float32, int32, int64, uint8, uint32
 from ferrule.ir import nodes as ir
@@ -16,16 +18,20 @@ from ferrule.ir.verify import Verified
 from ferrule.quantization.decoding import Decoder
 from ferrule.quantization.formats import Bits, Format
 
-#: The rows of the quantized matrix that one workgroup takes, in either kernel.
-GROUP_ROWS = 16
-#: The rows of `x` that one workgroup of the matrix kernel takes: they stay in the second-level cache.
-GROUP_HEIGHT = 96
 #: Twelve sums and their operands fill sixteen registers.
 _TILE_HEIGHT, _TILE_WIDTH = 3, 4
 #: The elements of a row that are decoded at a time. Four such rows stay in the first-level cache.
 _STRETCH = 768
-_PREFETCH_BYTES = 4096
+_PREFETCH_BYTES = 512
 _LINE_BYTES = 64
+
+
+class Share(NamedTuple):
+    """One workgroup: its lanes, its rows of the quantized matrix and, in the matrix kernel, its rows of `x`."""
+
+    lanes: int
+    rows: int
+    height: int
 
 
 class _Kernel:
@@ -79,69 +85,77 @@ class _LaneDecoder(Decoder[Value]):
 
 
 @functools.cache
-def vector_kernel(format: Format, lanes: int) -> Verified:
+def vector_kernel(format: Format, share: Share) -> Verified:
     """For a few rows of `x`: decode in registers, and scale the sum of each span instead of each element."""
-    kernel = _Kernel(format, lanes)
-    builder, first = kernel.builder, kernel.group * GROUP_ROWS
-    together = 4 if format.size <= 32 else 2
+    kernel = _Kernel(format, share.lanes)
+    builder, together = kernel.builder, 4 if format.size <= 32 else 2
+    # The rows that are taken together lie far apart, so that the processor prefetches each as a stream.
+    apart, first = (kernel.rows + (together - 1)) // together, kernel.group * (share.rows // together)
     with (
-        builder.loop(first, kernel.rows.min(first + GROUP_ROWS), together) as row,
+        builder.loop(first, apart.min(first + share.rows // together)) as row,
         builder.loop(0, kernel.height) as line,
     ):
-        rows = [(row + r).min(kernel.rows - 1) for r in range(together)]  # past the end, the last one again
-        starts, sums = [r * kernel.row_bytes for r in rows], kernel.zeros(together)
-        vector = line * kernel.depth + kernel.lane
+        rows = [row + apart * r for r in range(together)]
+        starts = [r.min(kernel.rows - 1) * kernel.row_bytes for r in rows]
+        vector, sums = line * kernel.depth + kernel.lane, kernel.zeros(together)
         with builder.loop(0, kernel.blocks) as block:
-            along = block * format.nbytes
-            ahead = starts[0] + along * together + _PREFETCH_BYTES
-            for step in range(0, together * format.nbytes - 16, _LINE_BYTES):
-                builder.add(ir.Prefetch(kernel.data.name, (ahead + step).expr))
-            _add_block(kernel, vector + block * format.size, [start + along for start in starts], sums)
+            blocks = [start + block * format.nbytes for start in starts]
+            for start, step in itertools.product(blocks, range(0, format.nbytes, _LINE_BYTES)):
+                builder.add(ir.Prefetch(kernel.data.name, (start + (_PREFETCH_BYTES + step)).expr))
+            _add_block(kernel, vector + block * format.size, blocks, sums)
         totals = [kernel.across_lanes(total) for total in sums]
         with builder.when(kernel.lane.eq(0)):
             for r, total in zip(rows, totals, strict=True):
-                builder.store(kernel.out, line * kernel.rows + r, [total])
-    return Verified(builder.kernel(f"{format.name}_vector", lanes))
+                with builder.when(r < kernel.rows):
+                    builder.store(kernel.out, line * kernel.rows + r, [total])
+    return Verified(builder.kernel(f"{format.name}_vector", share.lanes))
 
 
 def _add_block(kernel: _Kernel, vector: Value, starts: Sequence[Value], sums: Sequence[Variable]) -> None:
     """A bias or an offset is the same along a span, so it multiplies the sum of `x`, which the rows share."""
     format = kernel.format
     for span in kernel.spans():
-        xs = [kernel.builder.load(kernel.x, vector + first) for first in span]
+        parts: list[Value] = []
+        xs = []
+        # The rows take turns, so that neighbouring instructions don't wait for each other.
+        for first in sorted(span, key=format.codes.bits[0].place):
+            xs.append(x := kernel.builder.load(kernel.x, vector + first))
+            codes = [
+                _LaneDecoder(kernel, start, first).integers(format.codes, biased=True) for start in starts
+            ]
+            parts = (
+                [c.fma(x, p) for c, p in zip(codes, parts, strict=True)] if parts else [c * x for c in codes]
+            )
         x_sum = functools.reduce(Value.__add__, xs)
-        bias = x_sum * -format.codes.bias if format.codes.bias else None
-        for start, total in zip(starts, sums, strict=True):
-            decoders, part = [_LaneDecoder(kernel, start, first) for first in span], bias
-            for decoder, x in zip(decoders, xs, strict=True):
-                code = decoder.integers(format.codes, biased=True)
-                part = code * x if part is None else code.fma(x, part)
-            total.assign(decoders[0].factor(format.scale).fma(part, total))
+        for start, part, total in zip(starts, parts, sums, strict=True):
+            decoder = _LaneDecoder(kernel, start, span[0])
+            part = x_sum.fma(-format.codes.bias, part) if format.codes.bias else part
+            total.assign(decoder.factor(format.scale).fma(part, total))
             if format.offset:
-                total.assign(decoders[0].factor(format.offset).fma(x_sum, total))
+                total.assign(decoder.factor(format.offset).fma(x_sum, total))
 
 
 @functools.cache
-def matrix_kernel(format: Format, lanes: int) -> Verified:
+def matrix_kernel(format: Format, share: Share) -> Verified:
     """For many rows of `x`: decode a stretch of a few rows into the cache, and pass the rows of `x` over it.
 
     A lane reads only what it wrote itself, so there is no barrier.
     """
-    kernel = _Kernel(format, lanes)
+    kernel = _Kernel(format, share.lanes)
     builder, stretch = kernel.builder, _STRETCH // format.size
     panel = builder.buffer(ir.Buffer("panel", float32, "shared", ir.Const(_TILE_WIDTH * _STRETCH, int64)))
-    across = (kernel.rows + (GROUP_ROWS - 1)) // GROUP_ROWS
-    top, first = kernel.group // across * GROUP_HEIGHT, kernel.group % across * GROUP_ROWS
+    across = (kernel.rows + (share.rows - 1)) // share.rows
+    top, first = kernel.group // across * share.height, kernel.group % across * share.rows
     with (
-        builder.loop(first, kernel.rows.min(first + GROUP_ROWS), _TILE_WIDTH) as row,
+        builder.loop(first, kernel.rows.min(first + share.rows), _TILE_WIDTH) as row,
         builder.loop(0, kernel.blocks.max(1), stretch) as block,  # once even if empty, to write the zeros
     ):
         count = (kernel.blocks - block).min(stretch)
         _decode_panel(kernel, panel, row, block, count)
-        with builder.loop(top, kernel.height.min(top + GROUP_HEIGHT), _TILE_HEIGHT) as line:
+        with builder.loop(top, kernel.height.min(top + share.height), _TILE_HEIGHT) as line:
             totals = _multiply_tile(kernel, panel, line, block * format.size, count * format.size)
             _store_tile(kernel, totals, line, row, block > 0)
-    return Verified(builder.kernel(f"{format.name}_matrix", lanes))
+    return Verified(builder.kernel(f"{format.name}_matrix", share.lanes))
 
 
 def _decode_panel(kernel: _Kernel, panel: ir.Buffer, row: Value, first_block: Value, count: Value) -> None:
