@@ -153,6 +153,9 @@ def test_a_long_loop_is_right_or_refused(webgpu):
             assert turns > 65_535
             assert error.reason == UnsupportedOperation("long loop")
             assert "spin" in error.message
+            for use in (out.tolist, out.__neg__):
+                with pytest.raises(UnsupportedError, match="cut short"):
+                    use()
         else:
             assert found == (pow(3, turns + 1, 1 << 33) - 1) // 2
 

@@ -46,7 +46,7 @@ def _grid(groups: int, limit: int) -> tuple[int, int]:
 
 def _unaliased(pool: Pool, pipeline: Pipeline, blocks: Sequence[Block]) -> list[Block]:
     """A buffer that a dispatch writes may be bound only once, so whoever reads it too gets a copy."""
-    written = {n: id(blocks[n]) for b in pipeline.shader.bindings if b.is_written for n in b.parameters}
+    written = {n: id(blocks[n]) for n in pipeline.shader.written}
     taken = set(written.values())
     if len(taken) < len(written):
         raise InternalError(f"{pipeline.shader.name} is given one buffer to write as two")

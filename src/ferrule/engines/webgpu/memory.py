@@ -14,15 +14,24 @@ from ferrule.errors import OutOfMemoryError
 from ferrule.graph import Data
 
 
+class Period:
+    """The commands between two trips to the host."""
+
+    #: The kernel among them whose loops were cut short, which makes all their results suspect.
+    spoiled_by: str | None = None
+
+
 class Block:
     """Commands run in order, so its buffer can be handed out again while earlier ones still use it."""
 
-    __slots__ = ("buffer", "pool", "size")
+    __slots__ = ("buffer", "period", "pool", "size")
 
     def __init__(self, pool: Pool, buffer: Any, size: int) -> None:
         self.pool = pool
         self.buffer = buffer
         self.size = size
+        #: When a command last wrote it.
+        self.period: Period | None = None
         pool.lent.add(buffer)
 
     def __del__(self) -> None:

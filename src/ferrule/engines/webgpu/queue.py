@@ -15,9 +15,9 @@ from ferrule.engines.devices import Device
 from ferrule.engines.gpu.queue import Command, CopyBytes, Queue, Run, Trap
 from ferrule.engines.webgpu.adapters import adapters, declared_target
 from ferrule.engines.webgpu.launches import launch
-from ferrule.engines.webgpu.memory import Block, Pool, as_bytes
+from ferrule.engines.webgpu.memory import Block, Period, Pool, as_bytes
 from ferrule.engines.webgpu.probe import measured_target
-from ferrule.engines.webgpu.shader import CUT_SHORT, TRAPPED, Shader, emit_shader, mark_of
+from ferrule.engines.webgpu.shader import Shader, emit_shader, mark_of
 from ferrule.engines.webgpu.stream import Pipeline, Status, Stream, padded
 from ferrule.engines.webgpu.target import MACHINE, Target, refusal
 from ferrule.errors import InternalError, NoDeviceError, Phase
@@ -38,6 +38,7 @@ class WebGpuQueue(Queue):
         self.pool = Pool(self.stream, target or declared_target(self.adapter), options.pool_limit)
         self.target = target or measured_target(self.pool)
         self.names: dict[int, str] = {}
+        self.period = Period()
         super().__init__(device, MACHINE, self.target)
 
     def describe(self) -> dict[str, Any]:
@@ -60,6 +61,7 @@ class WebGpuQueue(Queue):
 
     def download(self, memory: Block, out: Data) -> None:
         with self.lock:
+            self._check_sound(memory.period)
             self._read(memory.buffer, as_bytes(out))
 
     def translate(self, kernel: Verified) -> str:
@@ -78,18 +80,23 @@ class WebGpuQueue(Queue):
     def submit(self, command: Command, memories: Sequence[Block]) -> None:
         self.check_usable()
         with self.lock:
+            for block in memories:
+                self._check_sound(block.period)
             if isinstance(command, Run):
                 launch(self.pool, command.kernel, memories, command.scalars, command.groups, command.tag)
-                return
-            assert isinstance(command, CopyBytes), "no other is asked of a device without libraries"
-            source, destination = memories
-            if source is not destination:
-                self.stream.copy(source.buffer, 0, destination.buffer, 0, padded(command.size, 4))
+                written = [memories[number] for number in command.kernel.shader.written]
+            else:
+                assert isinstance(command, CopyBytes), "no other is asked of a device without libraries"
+                source, *written = memories
+                if source is not written[0]:
+                    self.stream.copy(source.buffer, 0, written[0].buffer, 0, padded(command.size, 4))
+            for block in written:
+                block.period = self.period
 
     def wait(self) -> Trap | None:
         with self.lock:
             status = self._read(self.stream.status, np.empty(0, np.uint8))
-            if status.kind != TRAPPED:
+            if not status.trapped:
                 return None
             self.stream.clear_status()
         return Trap(status.tag, status.first, status.second)
@@ -100,16 +107,22 @@ class WebGpuQueue(Queue):
             status = self.stream.read(buffer, out)
         except RuntimeError as error:  # mapping fails only on a device that is lost
             raise self.lose(str(error)) from error
-        if status.kind == CUT_SHORT:
+        ended, self.period = self.period, Period()
+        if status.cut_short:
             self.stream.clear_status()
+            ended.spoiled_by = self.names[status.cut_short]
+        self._check_sound(ended)
+        return status
+
+    def _check_sound(self, period: Period | None) -> None:
+        if period is not None and period.spoiled_by is not None:
             raise refusal(
                 "long loop",
-                f"the driver of {self.device} cut short a loop in {self.names[status.first]}, so results since "
-                "the last synchronization are wrong; lavapipe allows an invocation 65,535 turns in all",
+                f"the driver of {self.device} cut short a loop in {period.spoiled_by}, which spoiled the results "
+                "of that time; lavapipe allows an invocation 65,535 turns in all",
                 "spread the loop over more invocations or launches, or use a hardware adapter",
                 Phase.EXECUTION,
             )
-        return status
 
     def memory_stats(self) -> dict[str, int]:
         with self.lock:

@@ -23,22 +23,21 @@ from ferrule.ir import nodes as ir
 from ferrule.ir.rewrite import cast, const, headroom, op
 from ferrule.ir.verify import Verified
 
-#: The status has a word that the first failure claims, one for its kind, then three `int64`: the number of its
-#: launch and the two values of its trap.
+#: The status has a word that the first trap claims, and one for the mark of a kernel whose loops were cut short.
+#: Then come three `int64`: the tag of the trap's launch, and its two values.
 STATUS_BYTES = 32
-TRAPPED, CUT_SHORT = 1, 2
 _OWN_BINDINGS = 2
 
-#: A launch's record is four words (0, its count of groups, and its number in two), then an `int64` a scalar.
+#: A launch's record is four words (0, its count of groups, and its tag in two), then an `int64` a scalar.
 _FRAME = """\
 @group(0) @binding(0) var<storage, read> launch: array<vec4<u32>, {rows}>;
 @group(0) @binding(1) var<storage, read_write> status: array<atomic<u32>, 8>;
 var<private> zero: u32;
-var<private> failure: u32;
+var<private> trapped: bool;
 var<private> reported: vec4<u32>;
 
 fn trap(a: u32, b: u32, c: u32, d: u32) {{
-  if failure == 0u {{ failure = {trapped}u; reported = vec4(a, b, c, d); }}
+  if !trapped {{ trapped = true; reported = vec4(a, b, c, d); }}
 }}
 
 @compute @workgroup_size({size})
@@ -55,11 +54,10 @@ fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) place
 _LOOP_CHECK = """\
   var turns = zero;
   loop {{ turns++; if turns >= 2u {{ break; }} }}
-  if turns != 2u {{ failure = {kind}u; reported = vec4({mark}u, 0u, 0u, 0u); }}
+  if turns != 2u {{ atomicStore(&status[1], {mark}u); }}
 """
 _REPORT = """\
-  if failure != 0u && atomicExchange(&status[0], 1u) == 0u {
-    atomicStore(&status[1], failure);
+  if trapped && atomicExchange(&status[0], 1u) == 0u {
     atomicStore(&status[2], launch[0].z);
     atomicStore(&status[3], launch[0].w);
     atomicStore(&status[4], reported.x);
@@ -84,6 +82,10 @@ class Shader(NamedTuple):
     name: str
     record_bytes: int
     bindings: list[Binding]
+
+    @property
+    def written(self) -> list[int]:
+        return [number for binding in self.bindings if binding.is_written for number in binding.parameters]
 
     @classmethod
     def from_text(cls, text: str) -> Shader:
@@ -112,7 +114,7 @@ def emit_shader(verified: Verified, target: Target) -> Shader:
 
 def mark_of(name: str) -> int:
     """What a kernel of this name reports if its loops are cut short."""
-    return zlib.crc32(name.encode())
+    return zlib.crc32(name.encode()) | 1
 
 
 def _check_limits(kernel: ir.Kernel, target: Target) -> None:
@@ -161,9 +163,8 @@ def _text(kernel: ir.Kernel, target: Target, rows: int) -> str:
     *before, last = kernel.body
     body.block((*before, *last.body) if isinstance(last, ir.Region) else kernel.body)
     traps = any(isinstance(statement, ir.Trap) for statement in ir.walk(kernel.body))
-    check = _LOOP_CHECK.format(kind=CUT_SHORT, mark=mark_of(kernel.name))
-    ending = check * module.has_loops + _REPORT * (module.has_loops or traps)
-    frame = _FRAME.format(rows=rows, size=kernel.size, trapped=TRAPPED, ending=ending)
+    ending = _LOOP_CHECK.format(mark=mark_of(kernel.name)) * module.has_loops + _REPORT * traps
+    frame = _FRAME.format(rows=rows, size=kernel.size, ending=ending)
     return "\n".join([*declarations, frame, f"fn run({parameters}) {body}\n", *module.functions.values(), ""])
 
 

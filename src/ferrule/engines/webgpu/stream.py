@@ -27,8 +27,9 @@ class Pipeline(NamedTuple):
 
 
 class Status(NamedTuple):
-    #: 0 if nothing has failed.
-    kind: int
+    trapped: int
+    #: The mark of a kernel whose loops were cut short, or 0.
+    cut_short: int
     tag: int
     first: int
     second: int
@@ -137,7 +138,7 @@ class Stream:
         staging.map_sync("READ_NOSYNC")
         mapped = staging.read_mapped(copy=False)
         out[:] = np.frombuffer(mapped, np.uint8, out.size, STATUS_BYTES)
-        status = Status(*struct.unpack_from("<4xIqqq", mapped))
+        status = Status(*struct.unpack_from("<IIqqq", mapped))
         staging.unmap()
         return status
 
