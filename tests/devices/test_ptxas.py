@@ -20,6 +20,7 @@ from ferrule.conformance import batches
 from ferrule.dtypes import ALL, EXTENDED, as_dtype
 from ferrule.engines import cuda
 from ferrule.graph import ArrayType
+from ferrule.kernels.library.catalogue import examples
 from ferrule.schedule import prepare
 from ferrule.transforms.staging import stage
 
@@ -27,6 +28,7 @@ WORKLOADS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/workloads
 BATCHES = (
     list(batches(ALL + EXTENDED, ALL + EXTENDED)) if os.environ.get("FERRULE_TEST_ALL") else EVERY_PRIMITIVE
 )
+KERNELS = examples()
 #: The factor by which the benchmarks grow on a GPU.
 SCALE = 8
 
@@ -54,11 +56,13 @@ def complaints(texts, folder):
 
 def emitted(fn, args):
     """What `program.emit("ptx")` gives, without compiling for the CPU or making the arrays."""
-    return cuda.emit(prepare(stage(fn, args).graph)[0])
+    return cuda.emit(prepare(stage(fn, args).graph, "cuda")[0])
 
 
 @pytest.mark.parametrize(
-    "batch", [b for b in BATCHES if b.group != "libraries"], ids=lambda b: f"{b.group}-{b.dtype}"
+    "batch",
+    [b for b in BATCHES if b.group != "libraries" and not b.eager],
+    ids=lambda b: f"{b.group}-{b.dtype}",
 )
 def test_every_primitive_assembles(batch, tmp_path):
     texts = emitted(batch.function(), batch.args)
@@ -79,3 +83,8 @@ def test_the_assembler_refuses_damaged_text(tmp_path):
     [text] = fr.jit(lambda x: x + x).compile(np.float32([1, 2])).emit("ptx")
     assert complaints([text], tmp_path) == []
     assert len(complaints([text.replace("add.rn.f32", "add.rn.f33")], tmp_path)) == 2
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_library_kernel_assembles(name, tmp_path):
+    assert complaints([KERNELS[name].emit("ptx")], tmp_path) == []

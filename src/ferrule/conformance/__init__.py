@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from ferrule.conformance import arithmetic, library, programs, structure
@@ -28,5 +29,6 @@ def batches(
     """The programs for `dtypes`, on a device that stores only those that are `held`."""
     for dtype in dtypes:
         for group in groups:
-            if cases := [case for case in GROUPS[group](dtype) if case.is_served(held)]:
-                yield Batch(group, dtype, cases)
+            served = (case for case in GROUPS[group](dtype) if case.is_served(held))
+            for _, cases in itertools.groupby(served, lambda case: case.eager):
+                yield Batch(group, dtype, [*cases])

@@ -11,11 +11,11 @@ import numpy as np
 
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, apply_all
-from ferrule.dtypes import DType
+from ferrule.dtypes import DType, as_dtype
 from ferrule.errors import DTypeError
 from ferrule.graph import PRIMITIVES, Data, Graph, construction
 from ferrule.graph.opaque import Opaque
-from ferrule.transforms.jit import Jitted, jit
+from ferrule.transforms.jit import jit
 from ferrule.transforms.staging import stage, take_apart
 
 
@@ -31,6 +31,8 @@ class Case:
     oracle: Callable[..., Any] | None = None
     #: Whether the sign of a zero is defined.
     signed_zeros: bool = True
+    #: `fn` reads values as it goes, so it runs eagerly and has no graph.
+    eager: bool = False
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -38,6 +40,8 @@ class Case:
 
     def is_served(self, held: Container[DType]) -> bool:
         """Whether the primitive takes these dtypes, and the device stores its operands and results."""
+        if self.eager:
+            return all(as_dtype(x.dtype) in held for x in self.args)
         try:
             return all(node.dtype in held for node in (*self.graph.inputs, *self.graph.outputs))
         except DTypeError:
@@ -62,16 +66,20 @@ class Batch:
     dtype: DType
     cases: Sequence[Case]
 
+    @property
+    def eager(self) -> bool:
+        return any(case.eager for case in self.cases)
+
     @functools.cached_property
     def args(self) -> list[Data]:
         """Operands that cases share are passed once."""
         return [*{id(x): x for case in self.cases for x in case.args}.values()]
 
-    def function(self) -> Jitted:
+    def function(self) -> Callable[..., Any]:
         """From `args` to the results of each case."""
 
         def every_case(*arrays: Array) -> list[list[Any]]:
             given = dict(zip(map(id, self.args), arrays, strict=True))
             return [take_apart(case.fn(*(given[id(x)] for x in case.args)))[0] for case in self.cases]
 
-        return jit(every_case)
+        return every_case if self.eager else jit(every_case)

@@ -40,6 +40,7 @@ def kernel_cases(dtype: DType) -> Iterator[Case]:
             lambda starts, columns: library.breadth_first_search(starts, columns, _hub(edges)),
             [edges.indptr, edges.indices],
             oracle=lambda *_: _distances(edges),
+            eager=True,
         )
 
 
