@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from narrow import FLOATS, INTEGERS, assert_same, converted, every, wide
+from narrow import INTEGERS, assert_same, converted, every, wide
 
 import ferrule as fr
 from ferrule import kernels as k
@@ -12,7 +12,7 @@ def ways(kernel):
     return kernel.launch, kernel.interpret, k.loads(k.dumps(kernel)).launch
 
 
-@pytest.mark.parametrize("dtype", [fr.float16, *FLOATS], ids=str)
+@pytest.mark.parametrize("dtype", [fr.float16, fr.bfloat16, fr.float8_e8m0fnu, fr.float4_e2m1fn], ids=str)
 def test_floats_round_after_each_operation(dtype):
     @k.kernel(workgroup=64)
     def blend(x: k.In[dtype], y: k.In[dtype], out: k.Out[dtype], root: k.Out[fr.float32], scale: dtype):

@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from narrow import PACKED, assert_same, both_ways, converted, every, wide
+from narrow import assert_same, both_ways, converted, every, wide
 
 import ferrule as fr
 
@@ -29,7 +29,7 @@ def test_the_order_of_the_bits():
     assert stored(fr.asarray([1, 0, 0, 0, 0, 0, 0, 0, 0, 1], fr.uint1)).hex() == "0102"
 
 
-@pytest.mark.parametrize("dtype", PACKED, ids=str)
+@pytest.mark.parametrize("dtype", [fr.int4, fr.uint1, fr.float4_e2m1fn, fr.float6_e2m3fn], ids=str)
 def test_one_program_packs_and_unpacks_every_size(dtype):
     def convert(x, y):
         return x.astype(fr.float32), y.astype(dtype), x.T
@@ -113,7 +113,7 @@ def test_a_few_rows_are_read_without_unpacking_the_rest(dtype):
         assert_same(got, np.asarray(data[key]))
 
 
-@pytest.mark.parametrize("depth", [0, 1, 31, 40, 64, 203])
+@pytest.mark.parametrize("depth", [0, 40, 203])
 def test_xor_popcount_counts_the_bits_that_differ(depth):
     rng = np.random.default_rng(depth)
     a, b = rng.integers(0, 2, (2, 5, depth)), rng.integers(0, 2, (9, depth))

@@ -53,6 +53,16 @@ def test_each_device_converts_as_ml_dtypes_does(device):
         assert_same(encoded, converted(ties, dtype))
 
 
+@pytest.mark.parametrize("device", fr.devices())
+def test_each_device_packs_indexes_and_compares_bits(device):
+    rng = np.random.default_rng(0)
+    x, bits = rng.choice(every(fr.float6_e3m2fn), (5, 7)), rng.integers(0, 2, (4, 75))
+    held, rows = fr.asarray(x, device=device), fr.asarray(bits, fr.uint1, device=device)
+    assert_same(held.T[1:], x.T[1:])
+    assert_same(fr.jit(lambda x, s: x * s)(held, fr.asarray(2, held.dtype)), x * converted(2, held.dtype))
+    assert_same(fr.xor_popcount(rows, rows), (bits[:, None] != bits).sum(-1, dtype=np.int32))
+
+
 def test_no_way_leads_to_an_array_of_the_undefined_encoding():
     dtype = fr.dtypes.from_token("f8e6m2")
     ways = [fr.finfo, fr.ones(2).astype, lambda d: fr.zeros(2, d), lambda d: fr.placeholder("x", "n", d)]
