@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ferrule.schedule.access import extent
@@ -21,6 +22,8 @@ _HEAVY = 1 / 12
 _SLIGHT = 1 / 25
 #: A loop this short is worth writing out.
 _SHORT_LOOP = 4
+#: With no more turns than this in all its loops, a nest gains little from lanes.
+_TINY = 64
 
 General = tuple[Nest, dict[Symbol, Dim]]
 
@@ -131,4 +134,6 @@ def _without_sizes(nest: Nest, *, slight: bool) -> General | None:
         return Term(term.op, term.args, term.dtype, data)
 
     outer = tuple(renamed[loop] for loop in nest.loops)
-    return nest.transform(change, lambda out: moved(out.buffer, out.offset, len(out.values)), outer), values
+    general = nest.transform(change, lambda out: moved(out.buffer, out.offset, len(out.values)), outer)
+    points = product(map(extent, loops))
+    return replace(general, tiny=slight and isinstance(points, int) and points <= _TINY), values

@@ -111,6 +111,8 @@ class Nest:
     outputs: tuple[Output, ...]
     #: The real dtype of each buffer.
     buffers: tuple[DType, ...]
+    #: Its sizes are parameters, but all its uses have only a few elements.
+    tiny: bool = False
 
     def terms(self) -> list[Term]:
         return [*self._terms]
@@ -144,7 +146,7 @@ class Nest:
                 pending += term.args
         terms = tuple((t.op, t.dtype, t.data, *map(numbers.get, t.args)) for t in numbers)
         outputs = tuple((o.buffer, o.offset, *map(numbers.get, o.values)) for o in self.outputs)
-        return self.loops, self.buffers, terms, outputs
+        return self.loops, self.buffers, self.tiny, terms, outputs
 
 
 def dependencies(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda term: False) -> list[Term]:

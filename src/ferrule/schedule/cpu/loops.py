@@ -38,7 +38,7 @@ _SUM_BLOCK = 128
 
 
 def lower_loops(nest: Nest, machine: Machine) -> Launch:
-    nest = single_loop_reductions(nest)
+    tiny, nest = nest.tiny, single_loop_reductions(nest)
     nest, transposed, side = find_transposed(
         unroll_innermost(nest) if has_short_rows(nest, machine) else nest
     )
@@ -48,7 +48,8 @@ def lower_loops(nest: Nest, machine: Machine) -> Launch:
         spread = {loop for loop in _loops(tree) if loop.var == nest.loops[-1]}
         tiles = choose_tiles(tree, spread, lanes) | dict.fromkeys(nest.loops[-2:], side)
     else:
-        lanes, spread = choose_lanes(nest, tree, machine)
+        # Without lanes there are no masks, and far less code to compile.
+        lanes, spread = (1, set()) if tiny else choose_lanes(nest, tree, machine)
         tiles = choose_tiles(tree, spread, lanes)
     counts = [_tile_count(extent(var), size) for var, size in tiles.items()]
     kernel = _Kernel(nest, lanes, spread)
