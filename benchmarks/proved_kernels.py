@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import sys
 import time
+import timeit
 
 import numba
 import numpy as np
@@ -30,8 +31,9 @@ def numba_histogram(x, bins):
 
 
 @numba.njit(parallel=True)
-def numba_scan(x):
-    out, sums = np.empty_like(x), np.zeros(PIECES + 1, x.dtype)
+def numba_scan(x, out):
+    """It is given its output, since page faults in a new one would take most of its time."""
+    sums = np.zeros(PIECES + 1, x.dtype)
     for piece in numba.prange(PIECES):
         sums[piece + 1] = x[piece * len(x) // PIECES : (piece + 1) * len(x) // PIECES].sum()
     before = sums.cumsum()
@@ -62,13 +64,9 @@ def cpu_seconds(work):
     return time.process_time() - start
 
 
-def best_seconds(work):
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def best_seconds(*works):
+    """They take turns, so that a slow moment of the machine falls on all alike."""
+    return np.min([[timeit.timeit(work, number=3) / 3 for work in works] for _ in range(9)], axis=0)
 
 
 def straight_line(statements):
@@ -96,13 +94,17 @@ def verification():
 def speed():
     rng = np.random.default_rng(0)
     data, numbers = rng.integers(0, 256, COUNT, np.uint8), rng.integers(0, 100, COUNT, np.int32)
+    floats, out = numbers.astype(np.float64), np.empty_like(numbers)
+    float_out = np.empty_like(floats)
     text = rng.integers(97, 123, COUNT, np.uint8)
     patterns = tuple(rng.integers(97, 123, rng.integers(4, 9), np.uint8).tobytes() for _ in range(100))
     machine = automaton(patterns)
     longest = max(map(len, patterns))
     pairs = {
-        "histogram": (lambda: library.histogram(data, 256), lambda: numba_histogram(data, 256)),
-        "scan": (lambda: library.prefix_scan(numbers), lambda: numba_scan(numbers)),
+        "histogram, uint8": (lambda: library.histogram(data, 256), lambda: numba_histogram(data, 256)),
+        "histogram, int32": (lambda: library.histogram(numbers, 100), lambda: numba_histogram(numbers, 100)),
+        "scan, int32": (lambda: library.prefix_scan(numbers), lambda: numba_scan(numbers, out)),
+        "scan, float64": (lambda: library.prefix_scan(floats), lambda: numba_scan(floats, float_out)),
         "matching": (
             lambda: library.count_matches(text, patterns),
             lambda: numba_matches(
@@ -112,9 +114,9 @@ def speed():
     }
     for name, (ours, theirs) in pairs.items():
         np.testing.assert_array_equal(np.asarray(ours()), theirs())
-        mine, other = best_seconds(ours), best_seconds(theirs)
+        mine, other = best_seconds(ours, theirs)
         print(
-            f"{name:10} Ferrule {mine * 1e3:7.2f} ms, Numba {other * 1e3:7.2f} ms: {other / mine:.2f}x as fast"
+            f"{name:17} Ferrule {mine * 1e3:7.2f} ms, Numba {other * 1e3:7.2f} ms: {other / mine:.2f}x as fast"
         )
 
 

@@ -149,6 +149,29 @@ def test_grid_barriers_and_transfers(way):
     assert run(rotate, way, 3, groups=4) == want.tolist()
 
 
+@pytest.mark.parametrize("uneven", [False, True])
+def test_threads_share_a_grid_between_its_barriers(uneven):
+    """With `uneven`, workgroups pass different numbers of their own barriers, which the whole grid votes on."""
+
+    @k.kernel(workgroup=16)
+    def diffuse(x: k.InOut[fr.float64], turns: fr.int64):
+        i, weight = k.global_id(0), 1.0
+        for _ in range(turns):
+            value, weight = x[(i + 5003) % len(x)], weight / 2
+            for _ in range(k.group_id(0) // 15_000 if uneven else 1):
+                k.barrier()
+                value += weight
+            k.barrier(scope="grid")
+            x[i] = value
+            k.barrier(scope="grid")
+
+    want = np.arange(16 * 40_000.0)
+    diffuse.launch(x := fr.asarray(want, copy=True), 3, groups=40_000)
+    for turn in range(3):
+        want = np.roll(want, -5003) + 0.5 ** (turn + 1) * (np.arange(len(want)) // 240_000 if uneven else 1)
+    np.testing.assert_array_equal(np.asarray(x), want)
+
+
 @both
 def test_three_axes_and_an_output(way):
     @k.kernel(workgroup=(4, 2, 3))

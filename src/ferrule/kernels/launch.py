@@ -18,6 +18,7 @@ from ferrule.ir import nodes as ir
 from ferrule.ir.lower import lower
 from ferrule.ir.prove import Proof
 from ferrule.ir.text import format_kernel
+from ferrule.schedule import cost
 from ferrule.schedule.custom import lowers
 from ferrule.schedule.planner import Planner
 from ferrule.shapes import Dim, Guard, Shape, minimum, product
@@ -25,9 +26,6 @@ from ferrule.transforms.jit import jit
 
 #: For each parameter: None if an operand gives it, or the shape of an output that the kernel fills whole.
 Blanks: TypeAlias = "tuple[Shape | None, ...]"
-
-#: How often a loop is taken to run, in judging whether a launch is worth threads.
-_TRIPS = 64
 
 
 class Launchable:
@@ -40,7 +38,7 @@ class Launchable:
         self.digest = hashlib.sha256(
             f"{format_kernel(flat)} {[b.rank for b in kernel.parameters]}".encode()
         ).hexdigest()
-        self.cost = min(_cost(flat.body), 1 << 20) * kernel.size
+        self.cost = min(cost.of_block(flat.body), 1 << 20) * kernel.size
         self._eager: dict[tuple[bool, ...], Callable[..., Any]] = {}
 
     def __repr__(self) -> str:
@@ -67,13 +65,6 @@ class Launchable:
             shapes = [" ".join(f"n{i}_{axis}" for axis in range(b.rank)) for i, b in enumerate(given)]
             self._eager[blank] = jit(run, shapes={"arrays": [*shapes, *[""] * len(self.kernel.scalars)]})
         return self._eager[blank]
-
-
-def _cost(block: ir.Block) -> int:
-    inner = (
-        (_TRIPS if isinstance(s, ir.For | ir.Loop) else 1) * _cost(b) for s in block for b in ir.blocks(s)
-    )
-    return len(block) + sum(inner)
 
 
 def check_limits(rules: Rules, groups: Sequence[Dim], shapes: Sequence[Shape]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ferrule.graph import Graph, Node, indexing, reductions, sources, views
 from ferrule.graph.elementwise import Elementwise
 from ferrule.graph.opaque import result
+from ferrule.ir import nodes as ir
 from ferrule.schedule.custom import LOWERINGS
 from ferrule.shapes import estimate
 
@@ -17,6 +18,8 @@ LAUNCH = 2000
 #: The least work worth handing to another thread: a few microseconds.
 GRAIN = 1 << 17
 
+#: How often a loop in a hand-written kernel is taken to run, unless constants say.
+_TRIPS = 64
 _CACHED_BYTES = 1 << 19
 _ALWAYS_STORED = (sources.input_, reductions.matmul, indexing.concat, views.update_slice, result)
 
@@ -24,6 +27,18 @@ _ALWAYS_STORED = (sources.input_, reductions.matmul, indexing.concat, views.upda
 def round_trip(node: Node) -> int:
     """Writing one element of `node` to memory and reading it back."""
     return 8 if estimate(node.size) * node.dtype.itemsize <= _CACHED_BYTES else 24
+
+
+def of_block(block: ir.Block) -> int:
+    """One invocation's way through statements of the kernel IR."""
+    return len(block) + sum(_trips(s) * of_block(inner) for s in block for inner in ir.blocks(s))
+
+
+def _trips(statement: ir.Statement) -> int:
+    match statement:
+        case ir.For(_, ir.Const(start), ir.Const(stop), ir.Const(step)) if step > 0:
+            return max(-((start - stop) // step), 1)
+    return _TRIPS if isinstance(statement, ir.For | ir.Loop) else 1
 
 
 def count_consumers(graph: Graph) -> Counter[Node]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ferrule.dtypes import DType
 from ferrule.engines.cpu.access import Memory
-from ferrule.engines.cpu.lanes import Lanes, Mask, as_integer, as_vector, first_active, is_uniform
+from ferrule.engines.cpu.lanes import Lanes, Mask, as_integer, as_vector, first_active, is_uniform, lane_reader
 from ferrule.engines.llvm.operations import literal, native
 from ferrule.engines.llvm.text import Value, Variable, element_of, vector
 from ferrule.ir import nodes as ir
@@ -14,6 +14,8 @@ from ferrule.ir.operations import identity
 
 #: LLVM's `atomicrmw` on integers, as signed and as unsigned.
 _INSTRUCTIONS = {"minimum": ("min", "umin"), "maximum": ("max", "umax"), "exchange": ("xchg", "xchg")}
+#: So many indices are read before their updates, since a load may wait for the addresses of all earlier stores.
+_BATCH = 8
 
 
 def across_lanes(expr: ir.Subgroup, operands: Sequence[Lanes], lanes: int, mask: Mask | None) -> Value:
@@ -62,21 +64,22 @@ def atomic(
     """Each running lane in its turn. Memory that isn't `contended` is this thread's alone."""
     fn, lanes = memory.fn, memory.lanes
     update = _atomic_update if contended else _plain_update
-    # A load takes a lane's index quicker than an extraction does. Being volatile keeps it one.
-    indices = Variable(as_vector(index, lanes)).address
+    position = lane_reader(as_vector(index, lanes))
 
-    def turn(lane: Value | int) -> Value:
+    def turn(lane: Value | int, place: Value) -> Value:
         values = [fn.extract(operand, lane) for operand in operands]
-        position = fn.emit("i64", f"load volatile i64, {indices.at(lane)}")
-        return update(memory.address(position), operation, values, memory.dtype)
+        return update(memory.address(place), operation, values, memory.dtype)
 
     if mask is None:
-        return fn.pack([turn(lane) for lane in range(lanes)])
+        olds = []
+        for batch in (range(first, min(first + _BATCH, lanes)) for first in range(0, lanes, _BATCH)):
+            olds += [*map(turn, batch, [*map(position, batch)])]
+        return fn.pack(olds)
     old = Variable(Value(fn, vector(memory.element, lanes), "zeroinitializer"))
     waiting = Variable(as_integer(mask.bits).convert("zext", "i64"))
     with fn.forever() as done:
         lane = fn.intrinsic("cttz", bits := waiting.get(), fn.constant(1, "i1"))
-        old.address.at(lane, memory.element).store(turn(lane))
+        old.address.at(lane, memory.element).store(turn(lane, position(lane)))
         waiting.set(rest := bits & bits - 1)
         fn.jump_if(rest.eq(0), done)
     return old.get()

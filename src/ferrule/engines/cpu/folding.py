@@ -4,7 +4,7 @@ The kernel is cut at its barriers, and each stretch becomes a loop over the work
 control around the barriers is uniform, and stays outside those loops. A variable that lives from one stretch
 to another stays a scalar if it is uniform, is computed again if that is cheap, and else waits in memory.
 
-With a grid barrier the same is done to the whole grid, which one thread then runs. Its size is the first scalar.
+With a grid barrier the same is done to the whole grid, whose size is the first scalar: see `sweeps`.
 """
 
 from __future__ import annotations

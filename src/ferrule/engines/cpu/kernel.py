@@ -6,12 +6,14 @@ The words are the call's status record, then the buffers, then the scalars.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from ferrule.engines.cpu.access import Memory
-from ferrule.engines.cpu.folding import fold_workgroup
+from ferrule.engines.cpu.folding import fold_workgroup, has_grid_barrier
 from ferrule.engines.cpu.lanes import Lanes, Ramp, as_vector, first_active
 from ferrule.engines.cpu.runtime import abi
 from ferrule.engines.cpu.statements import Emitter
+from ferrule.engines.cpu.sweeps import SweepingEmitter
 from ferrule.engines.cpu.target import Target
 from ferrule.engines.llvm.operations import stored_type, type_of
 from ferrule.engines.llvm.text import Function, Module, Value
@@ -28,27 +30,37 @@ _STACK_BYTES = 16 << 10
 def emit_kernel(module: Module, name: str, verified: Verified, target: Target) -> None:
     if not isinstance(verified, Verified):
         raise InternalError("an engine takes only a verified kernel", fix="wrap the kernel in Verified")
+    sweeps = has_grid_barrier(verified.kernel) and verified.derived
     verified = fold_workgroup(verified, target.machine)
     kernel, lanes = verified.kernel, verified.kernel.size
     fn = module.function(name, "void", abi.TASK)
     words, first, end = fn.args
     status = words.pointer(0)
-    emitter = Emitter(fn, lanes, kernel.body, verified.varying)
-    emitter.divergent &= verified.divergent
-    emitter.contended = {buffer.name for buffer in kernel.parameters}
+
+    def connect(emitter: Emitter, status: Value, bases: Mapping[str, Value]) -> None:
+        fn = emitter.fn
+        emitter.divergent &= verified.divergent
+        emitter.contended = {buffer.name for buffer in kernel.parameters}
+        emitter.memory = {b.name: Memory(fn, bases[b.name], b.dtype, lanes, target) for b in kernel.buffers}
+        emitter.trap = lambda a, b: abi.fail(fn, status, abi.TRAPPED, a, b)
+        emitter.ids = lambda id_: _id(fn, id_, group, kernel.workgroup)
+
+    emitter = (
+        SweepingEmitter(fn, verified, status, connect)
+        if sweeps
+        else Emitter(fn, lanes, kernel.body, verified.varying)
+    )
     for position, scalar in enumerate(kernel.scalars, 1 + len(kernel.parameters)):
         emitter.declare(scalar, words.at(position).load(type_of(scalar.dtype)))
     bases = {buffer.name: words.pointer(position) for position, buffer in enumerate(kernel.parameters, 1)}
     pooled = _allocate_shared(emitter, kernel, bases)
-    emitter.memory = {b.name: Memory(fn, bases[b.name], b.dtype, lanes, target) for b in kernel.buffers}
-    emitter.trap = lambda a, b: abi.fail(fn, status, abi.TRAPPED, a, b)
     finished = fn.label()
     for block, size in pooled:
         with fn.when(block.eq(0)):
             abi.fail(fn, status, abi.OUT_OF_MEMORY, size, 0)
             fn.jump(finished)
     with fn.range(first, end) as group:
-        emitter.ids = lambda id_: _id(fn, id_, group, kernel.workgroup)
+        connect(emitter, status, bases)
         emitter.block(kernel.body)
     fn.start(finished)
     for block, _ in pooled:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ferrule.engines.llvm.text import Function, Value, lanes_of, vector
+from ferrule.engines.llvm.text import Function, Value, Variable, element_of, lanes_of, vector
 
 
 class Ramp(NamedTuple):
@@ -12,6 +13,26 @@ class Ramp(NamedTuple):
 
     base: Value
     stride: Value | int
+
+
+class Widened(Value):
+    """A vector of `int64` that keeps the narrower one it was cast from, whose lanes are cheaper to take out."""
+
+    __slots__ = ("instruction", "narrow")
+
+    def __init__(self, wide: Value, narrow: Value, instruction: str) -> None:
+        super().__init__(wide.fn, wide.type, wide.ref)
+        self.narrow = narrow
+        self.instruction = instruction
+
+    def at_least(self, bound: Value) -> Value:
+        """Compare with one `uint64`, in the narrow type. Either extension keeps the unsigned order."""
+        fn, element, lanes = self.fn, element_of(self.narrow.type), lanes_of(self.type) or 1
+        short = bound.convert("trunc", element)
+        fits = short.convert(self.instruction, "i64").eq(bound)
+        if self.instruction == "sext":  # a bound that doesn't fit lies between the positive and the negative ones
+            return ~self.narrow.below(fn.splat(fits.select(short, -1 << int(element[1:]) - 1), lanes))
+        return ~self.narrow.below(fn.splat(short, lanes)) & fn.splat(fits, lanes)
 
 
 #: A scalar `Value` is the same in all lanes.
@@ -73,6 +94,18 @@ def first_active(value: Lanes, mask: Mask | None) -> Value:
     fn = mask.bits.fn
     lane = fn.intrinsic("cttz", as_integer(mask.bits), fn.constant(1, "i1")).convert("zext", "i64")
     return value.base + lane * value.stride if isinstance(value, Ramp) else fn.extract(value, lane)
+
+
+def lane_reader(value: Value) -> Callable[[Value | int], Value]:
+    """Gives each lane of an `int64` vector. A load is quicker than an extraction, and being volatile keeps it one."""
+    held, instruction = (value.narrow, value.instruction) if isinstance(value, Widened) else (value, "")
+    address, element = Variable(held).address, element_of(held.type)
+
+    def read(lane: Value | int) -> Value:
+        loaded = value.fn.emit(element, f"load volatile {element}, {address.at(lane, element)}")
+        return loaded.convert(instruction, "i64")
+
+    return read
 
 
 def ramp_operation(name: str, a: Lanes, b: Lanes) -> Lanes | None:

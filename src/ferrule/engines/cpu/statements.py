@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from ferrule.dtypes import DType, int64
+from ferrule.dtypes import DType, int64, uint64
 from ferrule.engines.cpu.access import Memory
 from ferrule.engines.cpu.cooperation import across_lanes, atomic
 from ferrule.engines.cpu.lanes import (
     Lanes,
     Mask,
     Ramp,
+    Widened,
     all_lanes,
     any_lane,
     as_vector,
@@ -274,9 +275,13 @@ class Emitter:
             and (ramp := ramp_operation(name, *args))
         ):
             return ramp
+        if name == "less_equal" and operand is uint64 and is_uniform(args[0]) and isinstance(args[1], Widened):
+            return args[1].at_least(first_active(args[0], None))  # the check of an index
         uniform = all(map(is_uniform, args))
         values = [first_active(arg, None) if uniform else self.vector(arg) for arg in args]
         if emit := native(name, operand, result):
+            if name == "cast" and result is int64 and operand.kind in "iu" and operand.bits < 64 and not uniform:
+                return Widened(emit(*values), values[0], "sext" if operand.kind == "i" else "zext")
             return emit(*values)
         function = library_function(name, operand)
         if function is None:

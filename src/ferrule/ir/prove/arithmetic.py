@@ -31,8 +31,10 @@ def range_of(dtype: DType) -> tuple[int, int]:
 
 
 class Arithmetic:
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, fits: Callable[[Poly, int, int], bool] = Poly.within) -> None:
+        """`fits` may find that a value is within two bounds on the present path."""
         self.terms = terms
+        self.fits = fits
 
     def constant(self, const: ir.Const) -> Term:
         if const.dtype.kind in "biu":
@@ -43,7 +45,7 @@ class Arithmetic:
         """The value itself, and for a bool 0 or 1."""
         if not isinstance(value, Poly):
             return self.terms.select(value, poly(1), poly(0))
-        return self.terms.wrap(value, *range_of(dtype))
+        return value if self.fits(value, *range_of(dtype)) else self.terms.wrap(value, *range_of(dtype))
 
     def typed(self, value: Poly, dtype: DType) -> Term:
         return self.terms.not_negative(value - 1) if dtype is bool_ else value

@@ -100,7 +100,7 @@ class Execution:
         self.levels = levels
         self.solver = solver
         self.terms = Terms()
-        self.arithmetic = Arithmetic(self.terms)
+        self.arithmetic = Arithmetic(self.terms, self.fits)
         self.axes = Axes(self.terms, solver)
         self.buffers = {buffer.name: buffer for buffer in kernel.buffers}
         self.written = {s.buffer for s in ir.walk(kernel.body) if isinstance(s, ir.Store | ir.Atomic)}
@@ -179,6 +179,12 @@ class Execution:
 
     def integer(self, expr: ir.Expr) -> Poly:
         return self.arithmetic.exact(self.value(expr), expr.dtype)
+
+    def fits(self, value: Poly, low: int, high: int) -> bool:
+        """A product that may wrap is beyond z3, so it is worth asking whether the path keeps it from that."""
+        if value.within(low, high) or all(len(monomial) < 2 for monomial in value.terms):
+            return value.within(low, high)
+        return self.solver.proves(self.path, self.terms.between(low, value, high))
 
     def index(self, buffer: ir.Buffer, expr: ir.Expr, size: Poly) -> Poly:
         return self.integer(expr)
@@ -381,6 +387,7 @@ class Execution:
 
         exits, self.loops = self.exits[first_exit:], self.loops[:-1]
         ends = [(e.path, e.variables) for e in exits] + [(self.path, self.variables)]
+        self.path = path  # what follows is true of those who ran no iteration too
         after = dict(before) | {var.name: self.anything(var) for var in changed}
         trips = None if exits else trips
         if trips is not None:

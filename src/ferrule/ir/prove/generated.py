@@ -6,14 +6,13 @@ import functools
 import math
 from collections.abc import Sequence
 
-from ferrule.dtypes import DType
 from ferrule.ir import nodes as ir
 from ferrule.ir.normalize import normalize
-from ferrule.ir.prove.arithmetic import Arithmetic, range_of
+from ferrule.ir.prove.arithmetic import Arithmetic
 from ferrule.ir.prove.execution import Execution, TooLarge
 from ferrule.ir.prove.races import possible_races
 from ferrule.ir.prove.solver import Solver
-from ferrule.ir.prove.terms import Poly, Term, poly, text
+from ferrule.ir.prove.terms import Poly, poly, text
 from ferrule.ir.rewrite import headroom
 from ferrule.ir.verify import Verified
 from ferrule.ir.verify.uniformity import Uniformity
@@ -87,8 +86,12 @@ class _Launch(Execution):
             self.arithmetic.minimum if dim.function == "min" else self.arithmetic.maximum, args
         )
 
+    def fits(self, value: Poly, low: int, high: int) -> bool:
+        """Generated code never means to wrap."""
+        return self.solver.proves(self.path, self.terms.between(low, value, high))
+
     def position(self, exact: Poly, start: Poly, stop: Poly, step: Poly) -> Poly:
-        """A sum shows which tile it lies in, and `_LaunchArithmetic` finds that it doesn't wrap."""
+        """A sum shows which tile it lies in, and `fits` finds that it doesn't wrap."""
         return super().position(exact, start, stop, step) if step.constant is None else exact
 
     def index(self, buffer: ir.Buffer, expr: ir.Expr, size: Poly) -> Poly:
@@ -100,21 +103,13 @@ class _Launch(Execution):
 
 
 class _LaunchArithmetic(Arithmetic):
-    """Generated code doesn't mean to wrap, and gets its place in a grid by dividing the number of its group."""
+    """Generated code gets its place in a grid by dividing the number of its group."""
 
     def __init__(self, launch: _Launch) -> None:
-        super().__init__(launch.terms)
+        super().__init__(launch.terms, launch.fits)
         self.launch = launch
         #: By their text, the group's number and its quotients, each with what it is below.
         self.limits: dict[str, Poly] = {}
-
-    def exact(self, value: Term, dtype: DType) -> Poly:
-        low, high = range_of(dtype)
-        if isinstance(value, Poly) and self.launch.solver.proves(
-            self.launch.path, self.terms.between(low, value, high)
-        ):
-            return value
-        return super().exact(value, dtype)
 
     def divide(self, a: Poly, b: Poly) -> tuple[Poly, Poly]:
         """If `0 <= a < b * count`, the quotient is below `count`, and the two results tell what `a` is."""

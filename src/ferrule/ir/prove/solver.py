@@ -23,6 +23,8 @@ _MILLISECONDS = 10_000
 #: For all the questions about one kernel.
 _TOTAL_EFFORT = 20_000_000
 _LEAST_CHARGE = 5_000
+#: Once so many questions have outlasted every attempt, the others get only the first.
+_MAX_FAILURES = 2
 
 SIDES = ("_1", "_2")
 
@@ -86,6 +88,7 @@ class Answer:
 class Solver:
     def __init__(self) -> None:
         self.budget = _TOTAL_EFFORT
+        self.failures = 0
         self.settled: dict[tuple[str, bool], Answer] = {}
 
     def ask(self, question: Question, *, model: bool = False, patient: bool = True) -> Answer:
@@ -97,7 +100,10 @@ class Solver:
                 return Answer(True)
             if not patient:
                 return Answer(False)
-        return self.answer(question.script(), _ATTEMPTS if patient else _ATTEMPTS[:1], model)
+        patient &= self.failures < _MAX_FAILURES
+        answer = self.answer(question.script(), _ATTEMPTS if patient else _ATTEMPTS[:1], model)
+        self.failures += patient and not (answer.possible or answer.impossible)
+        return answer
 
     def answer(self, script: str, attempts: Sequence[dict[str, int]], model: bool) -> Answer:
         answer = self.settled.get((script, model), Answer(False))

@@ -92,13 +92,14 @@ class Search:
         return None
 
     def guess(self, wanted: Wanted) -> Finding | None:
-        """The same without a solver: a partial workgroup, then a few whole ones, on arbitrary small data."""
+        """The same without a solver, on small data: a partial workgroup, a few whole ones, and scalars of 0."""
         size, axes = self.kernel.size, ir.grid_axes(self.kernel)
-        for seed, (length, count) in enumerate([(size // 2 + 1, 1), (4 * size, 2)]):
+        launches = [(size // 2 + 1, 1, size // 2 + 1), (4 * size, 2, 4 * size), (size, 1, 0)]
+        for seed, (length, count, number) in enumerate(launches[: 2 + bool(self.kernel.scalars)]):
             groups = tuple(count if axis in axes else 1 for axis in range(3))
             invocations = (Invocation((0, 0, 0), (0, 0, 0)), Invocation((count - 1, 0, 0), (0, 0, 0)))
             sizes = {b.name: (length,) * b.rank for b in self.kernel.parameters}
-            scalars = {var.name: _plain(min(length, 100), var.dtype) for var in self.kernel.scalars}
+            scalars = {var.name: _plain(min(number, 100), var.dtype) for var in self.kernel.scalars}
             launch = self.completed(Witness(groups, sizes, scalars, {}, invocations))
             if found := launch and self.attempt(
                 self.filled(launch, seed), wanted, _TRIAL_STEPS, lenient=False
