@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from ferrule import distributed, dtypes, errors, extend, fft, linalg, nn, optim, random, special
+from ferrule import substitutes as _substitutes  # noqa: F401 (it registers lowerings)
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
 from ferrule.array.core import Array

@@ -7,7 +7,7 @@ to itself. Whatever a launch must meet is a `Require`, and a transfer is followe
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import Counter
 from dataclasses import replace
 
 from ferrule.dtypes import DType, int64
@@ -36,7 +36,9 @@ def normalize(kernel: ir.Kernel) -> tuple[ir.Kernel, dict[int, ir.Statement]]:
 class _Normalizer:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.kernel = kernel
-        self.variables: ChainMap[str, ir.Var] = ChainMap()
+        self.variables: dict[str, ir.Var] = {}
+        #: What each name meant before an open block shadowed it.
+        self.shadowed: list[tuple[str, ir.Var]] = []
         self.regions: dict[str, str] = {}
         self.taken: set[str] = set()
         self.counts: Counter[str] = Counter()
@@ -54,15 +56,25 @@ class _Normalizer:
         return name
 
     def declare(self, var: ir.Var) -> ir.Var:
-        self.variables[var.name] = ir.Var(self.fresh(var.name), var.dtype)
-        return self.variables[var.name]
+        if var.name in self.variables:
+            self.shadowed.append((var.name, self.variables[var.name]))
+        name = self.fresh(var.name)
+        self.variables[var.name] = new = var if name == var.name else ir.Var(name, var.dtype)
+        return new
+
+    def close(self, mark: int) -> None:
+        """Give names the meanings that they had when so many were shadowed."""
+        while len(self.shadowed) > mark:
+            name, self.variables[name] = self.shadowed.pop()
 
     def temporary(self, dtype: DType) -> ir.Var:
         return ir.Var(self.fresh(".t"), dtype)
 
     def emit(self, statement: ir.Statement) -> None:
-        self.out.append(placed := replace(statement, site=self.origin.site))
-        self.origins[id(placed)] = self.origin
+        if statement is self.origin or statement.site is not self.origin.site:
+            statement = replace(statement, site=self.origin.site)
+        self.out.append(statement)
+        self.origins[id(statement)] = self.origin
 
     def named(self, expr: ir.Expr) -> ir.Expr:
         if isinstance(expr, ir.Var | ir.Const):
@@ -80,12 +92,11 @@ class _Normalizer:
             self.emit(ir.Require(holds, f"V083: the size of {buffer.name} fails its predicate"))
 
     def block(self, block: ir.Block) -> ir.Block:
-        outer, origin, self.out = self.out, self.origin, []
-        self.variables = self.variables.new_child()
+        outer, origin, mark, self.out = self.out, self.origin, len(self.shadowed), []
         for statement in block:
             self.origin = statement
             self.statement(statement)
-        self.variables = self.variables.parents
+        self.close(mark)
         done, self.out, self.origin = tuple(self.out), outer, origin
         return done
 
@@ -93,9 +104,11 @@ class _Normalizer:
         match statement:
             case ir.Let(var, value):
                 value = self.operands(value)
-                self.emit(ir.Let(self.declare(var), value))
+                self.emit(ir.Let(self.declare(var), value, site=statement.site))
             case ir.Assign(var, value):
-                self.emit(ir.Assign(self.variables[var.name], self.pure(value)))
+                self.emit(ir.Assign(self.variables[var.name], self.pure(value), site=statement.site))
+            case ir.If(condition, then, otherwise):
+                self.emit(ir.If(self.pure(condition), self.block(then), self.block(otherwise), statement.likely, site=statement.site))
             case ir.LoadRun(names, buffer, index):
                 for var, position in zip(names, self.run(index, len(names)), strict=True):
                     self.emit(ir.Let(self.declare(var), ir.Load(buffer, position, var.dtype)))
@@ -127,9 +140,9 @@ class _Normalizer:
     def counted(self, loop: ir.For) -> None:
         start, stop, step = (self.named(self.pure(bound)) for bound in ir.expressions(loop))
         self.limit_range(start, stop, step)
-        self.variables = self.variables.new_child()
+        mark = len(self.shadowed)
         self.emit(ir.For(self.declare(loop.var), start, stop, step, self.block(loop.body)))
-        self.variables = self.variables.parents
+        self.close(mark)
 
     def limit_range(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> None:
         if step != const(1):

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -46,6 +47,8 @@ def _mapped(node: Any, annotation: str, change: Callable[[Any], Any]) -> Any:
 
 def map_operands(node: Node, change: Callable[[ir.Expr], ir.Expr]) -> Node:
     """The statement or expression, with `change` applied to each expression directly in it, in order."""
+    if type(node) is ir.Op:  # most nodes are
+        return ir.Op(node.name, tuple(map(change, node.args)), node.dtype)  # type: ignore[return-value]
     new: Node = _mapped(node, "Expr", lambda x: tuple(map(change, x)) if isinstance(x, tuple) else change(x))
     return new
 
@@ -92,6 +95,19 @@ def local_number(kernel: ir.Kernel) -> ir.Expr:
     for axis in reversed(range(len(kernel.workgroup) - 1)):
         number = op("add", op("multiply", number, kernel.workgroup[axis]), ir.Id("local", axis))
     return number
+
+
+def needed_variables(block: ir.Block) -> set[ir.Expr]:
+    """Those whose values are used, other than by copies into variables that aren't needed."""
+    copies, pending = defaultdict[ir.Expr, list[ir.Expr]](list), list[ir.Expr]()
+    for statement in ir.walk(block):
+        if isinstance(statement, ir.Let | ir.Assign) and isinstance(statement.value, ir.Var):
+            copies[statement.var].append(statement.value)
+        else:
+            pending += (expr for expr in ir.subexpressions(statement) if isinstance(expr, ir.Var))
+    for var in pending:  # which grows meanwhile
+        pending += copies.pop(var, ())
+    return set(pending)
 
 
 def unused_prefix(kernel: ir.Kernel) -> str:

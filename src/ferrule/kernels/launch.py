@@ -69,6 +69,8 @@ class Launchable:
 
 def check_limits(rules: Rules, groups: Sequence[Dim], shapes: Sequence[Shape]) -> None:
     """What proofs assume of every launch."""
+    if _are_below(groups, ir.GROUP_LIMIT) and all(_are_below(shape, ir.LENGTH_LIMIT) for shape in shapes):
+        return
     for count in rules.sizes(tuple(groups)):
         rules.require(
             Guard(count, "<", ir.GROUP_LIMIT, "a grid has under 2**31 groups an axis", "use fewer groups")
@@ -77,6 +79,10 @@ def check_limits(rules: Rules, groups: Sequence[Dim], shapes: Sequence[Shape]) -
         rules.require(
             Guard(size, "<", ir.LENGTH_LIMIT, "a buffer has under 2**47 elements an axis", "use less")
         )
+
+
+def _are_below(sizes: Sequence[Dim], limit: int) -> bool:
+    return all(type(size) is int and 0 <= size < limit for size in sizes)
 
 
 def _shapes(operands: Sequence[Any], blanks: Blanks) -> list[Shape]:

@@ -14,6 +14,8 @@ from ferrule.ir.operations import identity
 
 #: LLVM's `atomicrmw` on integers, as signed and as unsigned.
 _INSTRUCTIONS = {"minimum": ("min", "umin"), "maximum": ("max", "umax"), "exchange": ("xchg", "xchg")}
+#: An exchange whose result nobody reads. It needs no lock on the bus.
+STORE = "store"
 #: So many indices are read before their updates, since a load may wait for the addresses of all earlier stores.
 _BATCH = 8
 
@@ -102,6 +104,9 @@ def _atomic_update(address: Value, operation: str, values: Sequence[Value], dtyp
     fn, type = address.fn, values[0].type
     if operation == "compare_exchange":
         return _swap(address, *values)
+    if operation == STORE:
+        fn.do(f"store atomic {values[0]}, {address} monotonic, align {dtype.itemsize}")
+        return values[0]
     if dtype.kind != "f":
         instruction = _INSTRUCTIONS.get(operation, (operation, operation))[dtype.kind == "u"]
         return fn.emit(type, f"atomicrmw {instruction} {address}, {values[0]} monotonic")

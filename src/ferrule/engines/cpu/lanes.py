@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -97,13 +98,23 @@ def first_active(value: Lanes, mask: Mask | None) -> Value:
 
 
 def lane_reader(value: Value) -> Callable[[Value | int], Value]:
-    """Gives each lane of an `int64` vector. A load is quicker than an extraction, and being volatile keeps it one."""
+    """Gives each lane of an `int64` vector. A load is quicker than an extraction, and being volatile keeps it one.
+
+    Narrow lanes that are asked for by constants come from one load of their whole little-endian word.
+    """
     held, instruction = (value.narrow, value.instruction) if isinstance(value, Widened) else (value, "")
     address, element = Variable(held).address, element_of(held.type)
+    bits = int(element[1:])
+
+    @functools.cache
+    def load(position: Value | int, type: str) -> Value:
+        return value.fn.emit(type, f"load volatile {type}, {address.at(position, type)}, align 1")
 
     def read(lane: Value | int) -> Value:
-        loaded = value.fn.emit(element, f"load volatile {element}, {address.at(lane, element)}")
-        return loaded.convert(instruction, "i64")
+        if isinstance(lane, Value) or (lanes_of(held.type) or 1) * bits % 64:
+            return load(lane, element).convert(instruction, "i64")
+        word, shift = divmod(lane * bits, 64)
+        return (load(word, "i64") >> shift).convert("trunc", element).convert(instruction, "i64")
 
     return read
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ferrule.dtypes import DType, int64, uint64
 from ferrule.engines.cpu.access import Memory
-from ferrule.engines.cpu.cooperation import across_lanes, atomic
+from ferrule.engines.cpu.cooperation import STORE, across_lanes, atomic
 from ferrule.engines.cpu.lanes import (
     Lanes,
     Mask,
@@ -30,6 +30,7 @@ from ferrule.engines.llvm.text import Function, Value, Variable, lanes_of, like,
 from ferrule.errors import InternalError, UnsupportedError, UnsupportedOperation
 from ferrule.ir import nodes as ir
 from ferrule.ir.math import library_function
+from ferrule.ir.rewrite import needed_variables
 from ferrule.ir.verify.uniformity import varying_variables
 
 #: A library function is written out in place while its copies total at most this many statements.
@@ -51,6 +52,7 @@ class Emitter:
         self.fn = fn
         self.lanes = lanes or 1
         self.varying = varying if lanes else frozenset()
+        self.body = body
         statements = list(ir.walk(body))
         self.assigned = {statement.var.name for statement in statements if isinstance(statement, ir.Assign)}
         self.calls = Counter(e.name for s in statements for e in ir.subexpressions(s) if isinstance(e, ir.Op))
@@ -65,6 +67,10 @@ class Emitter:
         self.contended: Set[str] = frozenset()
         self.ids: Callable[[ir.Id], Lanes]
         self.trap: Callable[[Value, Value], object]
+
+    @functools.cached_property
+    def needed(self) -> set[ir.Expr]:
+        return needed_variables(self.body)
 
     def block(self, block: ir.Block) -> None:
         outer, end = self.mask, ""
@@ -139,6 +145,7 @@ class Emitter:
             case ir.Atomic(var, operation, buffer, index, operands):
                 lanes = [self.vector(self.expression(operand)) for operand in operands]
                 memory, contended = self.memory[buffer], buffer in self.contended
+                operation = STORE if operation == "exchange" and var not in self.needed else operation
                 self.declare(var, atomic(memory, operation, self.index(index), lanes, self.mask, contended))
             case _:
                 raise InternalError(f"a {type(statement).__name__} must be lowered before an engine gets it")

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ferrule.ir import nodes as ir
+from ferrule.ir.collector import collector_paused
 from ferrule.ir.interpreter import race_code
 from ferrule.ir.normalize import normalize
 from ferrule.ir.prove.barriers import possible_splits
@@ -50,6 +51,7 @@ def malformations(errors: Sequence[Fault]) -> list[Fault]:
 
 
 @headroom()
+@collector_paused()
 def prove(kernel: ir.Kernel, options: Options, faults: Sequence[Fault] = ()) -> Proof:
     """`faults` are those that a front end has found already."""
     findings = Findings(kernel)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ferrule.errors import InternalError, Phase
 from ferrule.ir import nodes as ir
+from ferrule.ir.collector import collector_paused
 from ferrule.ir.narrow import without_narrow
 from ferrule.ir.rewrite import headroom
 from ferrule.ir.verify.declarations import check_declarations
@@ -41,6 +42,7 @@ def _check_nodes(findings: Findings, options: Options) -> None:
 
 
 @headroom()
+@collector_paused()
 def verify(kernel: ir.Kernel) -> Report:
     """Collect every fault that shows without a solver."""
     findings = Findings(kernel)

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ferrule.ir import nodes as ir
+from ferrule.ir.collector import collector_paused
 from ferrule.ir.verify.report import Fault, Findings, Note
 
 
@@ -98,18 +99,6 @@ class Divergence(NamedTuple):
         return tuple(notes if len(notes) <= _MAX_NOTES else notes[: _MAX_NOTES - 2] + notes[-2:])
 
 
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """The collector would go through the growing graph again and again, and double the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Uniformity:
     def __init__(self, body: ir.Block, kernel: ir.Kernel | None, varying: Iterable[ir.Var] = ()) -> None:
         # Another invocation may be writing any other buffer, so only these give uniform loads.
@@ -129,7 +118,7 @@ class Uniformity:
         self.barriers = 0
         for var in varying:
             self.define(var.name, self.source(Level.INVOCATION, "", None))
-        with _uncollected():
+        with collector_paused():
             self.block(body)
         self.spread()
 

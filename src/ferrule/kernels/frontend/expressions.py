@@ -6,7 +6,7 @@ import ast
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -82,8 +82,8 @@ class Expressions(Writer):
     def inline(self, helper: Helper, call: ast.Call, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def watch(self, read: Callable[[], Any]) -> Any:
-        """Read something from outside the kernel."""
+    def watch(self, read: Callable[[], Any], key: Hashable = None) -> Any:
+        """Read something from outside the kernel. Every launch reads it again, but only once for each `key`."""
         raise NotImplementedError
 
     def add_buffer(self, buffer: ir.Buffer, rank: int | None) -> Memory:
@@ -187,7 +187,7 @@ class Expressions(Writer):
             }[name]
         if not is_constant(owner) or not hasattr(owner, name):
             raise Refusal("V066" if is_constant(owner) else "V212", f"there is no attribute {name} here")
-        return self.watch(lambda: getattr(owner, name, MISSING))
+        return self.watch(functools.partial(getattr, owner, name, MISSING), (id(owner), name))
 
     def item(self, owner: Any, index: Any) -> Any:
         if isinstance(owner, Memory):

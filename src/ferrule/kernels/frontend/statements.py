@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -99,7 +99,7 @@ class _Translator(Expressions):
         self.settled = settled
         self.frame = _Frame(source, (), source.name, "")
         self.faults: list[Fault] = []
-        self.watched: list[tuple[Callable[[], Any], Any]] = []
+        self.watched: dict[Hashable, tuple[Callable[[], Any], Any]] = {}
         #: The variables that were read before any line assigned them, and the regions that something exits.
         self.early: set[_Key] = set()
         self.exited: set[str] = set()
@@ -122,7 +122,7 @@ class _Translator(Expressions):
         return Translation(
             replace(self.kernel, buffers=buffers, scalars=tuple(scalars), body=(top,)),
             self.faults,
-            self.watched,
+            [*self.watched.values()],
         )
 
     def parameter(self, name: str, annotation: Any, position: int) -> list[ir.Var]:
@@ -149,8 +149,8 @@ class _Translator(Expressions):
             if refusal.code:
                 self.faults.append(Fault(refusal.code, refusal.message, self.site))
 
-    def watch(self, read: Callable[[], Any]) -> Any:
-        self.watched.append((read, value := read()))
+    def watch(self, read: Callable[[], Any], key: Hashable = None) -> Any:
+        self.watched[key or read] = (read, value := read())
         return value
 
     def variable(self, name: str) -> ir.Var:
@@ -159,7 +159,7 @@ class _Translator(Expressions):
     def name(self, name: str) -> Any:
         frame, key = self.frame, (self.frame.path, name)
         if name not in frame.source.bindings and not name.startswith("."):
-            if (value := self.watch(lambda: frame.source.lookup(name))) is MISSING:
+            if (value := self.watch(functools.partial(frame.source.lookup, name), (frame.source, name))) is MISSING:
                 raise Refusal("V066", f"{name} isn't defined")
             return value
         if name in frame.constants:

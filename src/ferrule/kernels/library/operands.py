@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ferrule.array.conversion import as_array
@@ -11,6 +12,12 @@ from ferrule.array.size import as_dim
 from ferrule.errors import RankError
 from ferrule.graph import Rules
 from ferrule.shapes import Guard
+from ferrule.transforms.jit import jit
+
+
+def compiled(*static: str, **shapes: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """All of a function's launches as one native call, compiled once for all sizes."""
+    return jit(shapes=shapes, static=static)
 
 
 def operand(value: Any, rank: int, kinds: str) -> Array:

@@ -15,10 +15,10 @@ from ferrule.array.core import Array
 from ferrule.array.dispatch import operation
 from ferrule.array.size import computed_size, public
 from ferrule.array.tracing import active
-from ferrule.dtypes import DType, bool_, int64
+from ferrule.dtypes import DType, bool_, int64, uint8, uint32
 from ferrule.ir.nodes import LENGTH_LIMIT
 from ferrule.kernels.arguments import Blank
-from ferrule.kernels.library.operands import operand, pieces, same
+from ferrule.kernels.library.operands import compiled, operand, pieces, same
 from ferrule.kernels.library.sums import CHUNK, chunk_sums, prefix_scan, sums_before
 
 _WIDTH = k.SUBGROUP_SIZE
@@ -29,12 +29,12 @@ _DIGITS = 1 << _DIGIT_BITS
 @k.function
 def _rank(lanes: Any) -> Any:
     """How many of these lanes come before this one."""
-    return k.popcount(lanes & (1 << k.local_id(0)) - 1)
+    return k.popcount(lanes & (1 << uint32(k.local_id(0))) - 1)
 
 
 @k.function
 def _digit(key: Any, shift: Any, flip: Any) -> Any:
-    return (int64(k.rotate_right(key, shift)) + flip) & _DIGITS - 1
+    return uint8(k.rotate_right(key, shift)) ^ uint8(flip)
 
 
 @functools.cache
@@ -88,8 +88,8 @@ def digit_scatter_kernel(dtype: DType) -> Any:
             digit = _digit(key, shift, flip)
             alike = k.subgroup_ballot(present)
             for bit in range(_DIGIT_BITS):
-                ones = k.subgroup_ballot(digit >> bit & 1)
-                alike &= ones if digit >> bit & 1 else ~ones
+                is_set = digit & uint8(1 << bit) != 0
+                alike &= k.subgroup_ballot(is_set) ^ (0 if is_set else uint32(0xFFFFFFFF))
             k.barrier()
             place = places[digit] + _rank(alike)
             k.barrier()
@@ -105,6 +105,11 @@ def compact(x: Any, mask: Any) -> Array:
     """The elements of `x` where `mask` is true, in order."""
     x, mask = operand(x, 1, "iuf"), operand(mask, 1, "b")
     same(x.shape[0], mask.shape[0], "the mask must be as long as the array")
+    return _compact(x, mask)
+
+
+@compiled(x="n", mask="n")
+def _compact(x: Array, mask: Array) -> Array:
     before = sums_before(counts := chunk_sums(fr.astype(mask, int64)))
     total = public(computed_size(before[-1], 0, LENGTH_LIMIT - 1), active.get())
     out: Array = compact_kernel(x.dtype).launch(x, mask, before, Blank((total,)), groups=counts.shape[0])
@@ -114,7 +119,12 @@ def compact(x: Any, mask: Any) -> Array:
 @operation
 def radix_sort(keys: Any) -> Array:
     """Integers in rising order, a byte at a time."""
-    result = operand(keys, 1, "iu")
+    return _radix_sort(operand(keys, 1, "iu"))
+
+
+@compiled(keys="n")
+def _radix_sort(keys: Array) -> Array:
+    result = keys
     dtype, groups = result.dtype, pieces(result.shape[0], CHUNK)
     for shift in range(0, dtype.bits, _DIGIT_BITS):
         flip = _DIGITS // 2 * (dtype.kind == "i" and shift + _DIGIT_BITS == dtype.bits)  # the sign bit

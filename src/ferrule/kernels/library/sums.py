@@ -13,7 +13,7 @@ from ferrule.array.size import as_int
 from ferrule.dtypes import DType, int32, int64
 from ferrule.errors import ArgumentError
 from ferrule.kernels.arguments import Blank
-from ferrule.kernels.library.operands import operand, pieces
+from ferrule.kernels.library.operands import compiled, operand, pieces
 
 #: The elements that one workgroup goes through.
 CHUNK = 1 << 13
@@ -103,14 +103,23 @@ def sums_before(sums: Array) -> Array:
 @operation
 def reduce(x: Any) -> Array:
     """The sum of one axis of numbers, in their own dtype."""
-    sums = chunk_sums(chunk_sums(operand(x, 1, "iuf")))
+    return _reduce(operand(x, 1, "iuf"))
+
+
+@compiled(x="n")
+def _reduce(x: Array) -> Array:
+    sums = chunk_sums(chunk_sums(x))
     return fr.sum(sums, dtype=sums.dtype)
 
 
 @operation
 def prefix_scan(x: Any) -> Array:
     """Each element plus all those before it, in their own dtype."""
-    x = operand(x, 1, "iuf")
+    return _prefix_scan(operand(x, 1, "iuf"))
+
+
+@compiled(x="n")
+def _prefix_scan(x: Array) -> Array:
     sums = chunk_sums(x)
     out: Array = scan_kernel(x.dtype).launch(x, sums_before(sums), Blank(x.shape), groups=sums.shape[0])
     return out
@@ -122,6 +131,11 @@ def histogram(x: Any, bins: int) -> Array:
     x, bins = operand(x, 1, "iu"), as_int(bins, "the number of bins")
     if not 1 <= bins <= _MAX_BINS:
         raise ArgumentError(f"there are {bins} bins", fix=f"use from 1 to {_MAX_BINS}")
+    return _histogram(x, bins)
+
+
+@compiled("bins", x="n")
+def _histogram(x: Array, bins: int) -> Array:
     counts = fr.zeros(bins, dtype=int64)
     histogram_kernel(x.dtype, bins).launch(x, counts, groups=pieces(x.shape[0], _HISTOGRAM_CHUNK))
     return counts

@@ -17,7 +17,7 @@ from ferrule.dtypes import int64, uint8, uint32
 from ferrule.errors import ArgumentError
 from ferrule.graph import Data
 from ferrule.kernels.arguments import Blank
-from ferrule.kernels.library.operands import operand, pieces
+from ferrule.kernels.library.operands import compiled, operand, pieces
 from ferrule.kernels.library.sparse import sparse_matvec
 
 _BYTES = 256
@@ -128,8 +128,13 @@ def count_matches(text: Any, patterns: Sequence[bytes]) -> Array:
         fix = f"pass bytes objects that aren't empty, of at most {_MAX_PATTERN_BYTES:,} bytes in all"
         raise ArgumentError("these patterns can't be searched for", fix=fix)
     moves, accepting, starts, states = automaton(patterns)
-    visits, longest = fr.zeros(len(moves) // _BYTES, dtype=int64), max(map(len, patterns), default=1)
+    return _count_matches(text, moves, starts, states, accepting, max(map(len, patterns), default=1))
+
+
+@compiled(text="n", moves="m", starts="p", states="s")
+def _count_matches(text: Array, moves: Array, starts: Array, states: Array, accepting: Any, longest: Any) -> Array:
+    visits = fr.zeros(moves.shape[0] // _BYTES, dtype=int64)
     match_kernel.launch(
         text, moves, visits, accepting, longest, groups=pieces(text.shape[0], _READERS * _SPAN)
     )
-    return sparse_matvec(starts, states, np.ones_like(states), visits)
+    return sparse_matvec(starts, states, fr.ones_like(states), visits)
