@@ -30,11 +30,12 @@ class _Substitute(NamedTuple):
     backwards: str
 
     def serves(self, node: Node) -> bool:
-        is_one_run = isinstance(node.size, int) and node.size == node.shape[node.attrs.get("axis", -1)]
+        is_long = isinstance(node.size, int) and node.size >= self.least_length
         suits = node.dtype.kind in "iu" and 8 <= node.dtype.bits <= self.most_bits
-        return is_one_run and suits and node.size >= self.least_length and not node.attrs[self.backwards]
+        is_one_run = is_long and node.size == node.shape[node.attrs.get("axis", -1)]
+        return is_one_run and suits and not node.attrs[self.backwards]
 
-    def __call__(self, x: Array) -> Array:
+    def apply(self, x: Array) -> Array:
         from ferrule.kernels import library
 
         flat: Array = getattr(library, self.function)(namespace.reshape(x, (x.size,)))
@@ -47,11 +48,13 @@ _SUBSTITUTES: dict[Primitive, _Substitute] = {
 }
 
 
-def _lower(usual: Lowering, planner: Planner, node: Node, operands: Sequence[int], results: Sequence[int]) -> None:
+def _lower(
+    usual: Lowering, planner: Planner, node: Node, operands: Sequence[int], results: Sequence[int]
+) -> None:
     substitute = _SUBSTITUTES[node.primitive]
     if planner.policy.is_gpu or not substitute.serves(node):
         return usual(planner, node, operands, results)
-    staged = contextvars.Context().run(stage, substitute, [node.args[0].type])
+    staged = contextvars.Context().run(stage, substitute.apply, [node.args[0].type])
     [result] = planner.graph(number_checks(simplify(staged.graph)), operands)
     planner.copy(result, results[0])
 

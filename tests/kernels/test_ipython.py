@@ -14,7 +14,7 @@ CELLS = [
     f"%pwd\n{HEAD}    out[k.global_id(0)] = scaled(k.local_id(0))  # naïve",
     "fill.launch(x, groups=1); print(x.tolist())",
     "STEP = 3\nfill.launch(x, groups=1); print(x.tolist())",
-    f"%%time\n\n{HEAD}    out[k.global_id(0)] = 7",
+    f"\n\n{HEAD}    out[k.global_id(0)] = 7",
     "fill.launch(x, groups=1); print(x.tolist())",
     f"y = 1\n{HEAD}    out[0] = k.local_id(0)",
     "[fault] = k.verify(fill).errors; print([fault.code, fault.line])",

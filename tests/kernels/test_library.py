@@ -102,7 +102,8 @@ def test_matching():
 
 
 @pytest.mark.parametrize(
-    ("name", "length", "kernel"), [("sort", 1 << 20, "scatter_digits"), ("cumulative_sum", 1 << 22, "scan_chunks")]
+    ("name", "length", "kernel"),
+    [("sort", 1 << 20, "scatter_digits"), ("cumulative_sum", 1 << 22, "scan_chunks")],
 )
 def test_the_array_layer_uses_it_for_one_long_run_of_integers(name, length, kernel):
     x, f = rng.integers(-128, 128, (1, length), np.int8), fr.jit(lambda x: getattr(fr, name)(x, axis=1) + 1)

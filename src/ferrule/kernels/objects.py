@@ -38,7 +38,7 @@ from ferrule.ir.verify.report import Findings, Witness, kernel_error
 from ferrule.kernels.arguments import Arguments, Blank
 from ferrule.kernels.collectives import has_collectives, phases, run_phases
 from ferrule.kernels.frontend.source import Helper, Source
-from ferrule.kernels.frontend.statements import Translation, translate
+from ferrule.kernels.frontend.translation import Translation, translate
 from ferrule.kernels.launch import Launchable, check_limits, kernel_call
 
 _made: contextvars.ContextVar[list[Kernel] | None] = contextvars.ContextVar("ferrule kernels", default=None)

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 from ferrule.dtypes import DType
 from ferrule.engines.cpu.access import Memory
-from ferrule.engines.cpu.lanes import Lanes, Mask, as_integer, as_vector, first_active, is_uniform, lane_reader
+from ferrule.engines.cpu.lanes import (
+    Lanes,
+    Mask,
+    as_integer,
+    as_vector,
+    first_active,
+    is_uniform,
+    lane_reader,
+)
 from ferrule.engines.llvm.operations import literal, native
 from ferrule.engines.llvm.text import Value, Variable, element_of, vector
 from ferrule.ir import nodes as ir

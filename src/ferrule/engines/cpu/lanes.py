@@ -31,7 +31,9 @@ class Widened(Value):
         fn, element, lanes = self.fn, element_of(self.narrow.type), lanes_of(self.type) or 1
         short = bound.convert("trunc", element)
         fits = short.convert(self.instruction, "i64").eq(bound)
-        if self.instruction == "sext":  # a bound that doesn't fit lies between the positive and the negative ones
+        if (
+            self.instruction == "sext"
+        ):  # a bound that doesn't fit lies between the positive and the negative ones
             return ~self.narrow.below(fn.splat(fits.select(short, -1 << int(element[1:]) - 1), lanes))
         return ~self.narrow.below(fn.splat(short, lanes)) & fn.splat(fits, lanes)
 

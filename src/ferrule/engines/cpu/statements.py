@@ -282,12 +282,23 @@ class Emitter:
             and (ramp := ramp_operation(name, *args))
         ):
             return ramp
-        if name == "less_equal" and operand is uint64 and is_uniform(args[0]) and isinstance(args[1], Widened):
+        if (
+            name == "less_equal"
+            and operand is uint64
+            and is_uniform(args[0])
+            and isinstance(args[1], Widened)
+        ):
             return args[1].at_least(first_active(args[0], None))  # the check of an index
         uniform = all(map(is_uniform, args))
         values = [first_active(arg, None) if uniform else self.vector(arg) for arg in args]
         if emit := native(name, operand, result):
-            if name == "cast" and result is int64 and operand.kind in "iu" and operand.bits < 64 and not uniform:
+            if (
+                name == "cast"
+                and result is int64
+                and operand.kind in "iu"
+                and operand.bits < 64
+                and not uniform
+            ):
                 return Widened(emit(*values), values[0], "sext" if operand.kind == "i" else "zext")
             return emit(*values)
         function = library_function(name, operand)

@@ -16,7 +16,8 @@ from ferrule.ir.interpreter import race_code
 from ferrule.ir.normalize import normalize
 from ferrule.ir.prove.barriers import possible_splits
 from ferrule.ir.prove.bounds import Extremes, extremes, incurable, is_unguarded
-from ferrule.ir.prove.execution import Execution, TooLarge
+from ferrule.ir.prove.execution import TooLarge
+from ferrule.ir.prove.loops import LoopExecution
 from ferrule.ir.prove.races import possible_races
 from ferrule.ir.prove.solver import Question, Solver
 from ferrule.ir.prove.witnesses import DIVERGENCES, RACES, Finding, Search, Wanted
@@ -79,7 +80,7 @@ class _Prover:
         self.proof = proof
         self.report = findings.report
         self.uniformity = Uniformity.of(kernel)
-        self.execution = Execution(kernel, self.uniformity.levels(), Solver())
+        self.execution = LoopExecution(kernel, self.uniformity.levels(), Solver())
         self.search = Search(self.execution)
 
     def run(self) -> None:
@@ -190,8 +191,7 @@ class _Prover:
         unknown: dict[int, Fault] = {}
         for access in execution.accesses:
             key = id(access.statement)
-            unguarded = is_unguarded(access)
-            if key in unknown or execution.solver.proves(access.path, not unguarded and access.inside):
+            if key in unknown or execution.solver.proves(access.path, not is_unguarded(access) and access.inside):
                 continue
             message = (
                 f"this {_VERBS[access.kind]} {access.buffer.name} is in range only for some sizes or data"
@@ -199,7 +199,7 @@ class _Prover:
             unknown[key] = self.findings.fault("V202", message, access.statement)
             if found_extremes := extremes(execution, access):
                 self.proof.extremes[key] = found_extremes
-            question = incurable(execution, access) if len(refuted) < _MAX_FAULTS and not unguarded else None
+            question = incurable(execution, access) if len(refuted) < _MAX_FAULTS else None
             if found := question and self.search.refute(question, _outside(access.statement)):
                 refuted.append(self.refuted(found))
         doubtful = {id(statement) for statement, _, _ in execution.requirements} | set(unknown)

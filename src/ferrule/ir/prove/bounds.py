@@ -5,7 +5,8 @@ from __future__ import annotations
 from ferrule.dtypes import int64
 from ferrule.ir import nodes as ir
 from ferrule.ir.prove.arithmetic import range_of
-from ferrule.ir.prove.execution import Access, Execution
+from ferrule.ir.prove.execution import Execution
+from ferrule.ir.prove.records import Access
 from ferrule.ir.prove.solver import SIDES, Question
 from ferrule.ir.prove.terms import Poly, atoms_of, cone, poly
 from ferrule.ir.rewrite import cast, const, fold
@@ -15,13 +16,9 @@ Extremes = tuple[tuple[ir.Expr, ir.Expr], ...]
 
 
 def is_unguarded(access: Access) -> bool:
-    """Nothing ties the index to the buffer's length, so it fits a long one, and not an empty one."""
+    """Nothing ties the index to the buffer's length, which may therefore be 0."""
     lengths = set(atoms_of(*access.sizes))
-    return (
-        bool(lengths)
-        and all(index.within(0, ir.LENGTH_LIMIT // 2) for index in access.indices)
-        and lengths.isdisjoint(cone(atoms_of(access.path, *access.indices)))
-    )
+    return bool(lengths) and lengths.isdisjoint(cone(atoms_of(access.path, *access.indices)))
 
 
 def incurable(execution: Execution, access: Access) -> Question | None:
@@ -36,6 +33,8 @@ def incurable(execution: Execution, access: Access) -> Question | None:
         return Question(fails)
     if not execution.loads.keys().isdisjoint(cone(atoms_of(*access.indices))):
         return None  # the data has a say
+    if is_unguarded(access) and all(index.within(0, ir.LENGTH_LIMIT // 2) for index in access.indices):
+        return None  # a long buffer would do
     if solver.ask(Question(access.path, access.inside)).impossible:
         return Question(fails)
     if not access.buffer.is_local and all(index.low >= 0 for index in access.indices):

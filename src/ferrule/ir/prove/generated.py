@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from ferrule.ir import nodes as ir
 from ferrule.ir.normalize import normalize
 from ferrule.ir.prove.arithmetic import Arithmetic
-from ferrule.ir.prove.execution import Execution, TooLarge
+from ferrule.ir.prove.execution import TooLarge
+from ferrule.ir.prove.loops import LoopExecution
 from ferrule.ir.prove.races import possible_races
 from ferrule.ir.prove.solver import Solver
 from ferrule.ir.prove.terms import Poly, poly, text
@@ -56,7 +57,7 @@ def _intervals(scalars: Sequence[Dim], groups: Dim, lengths: Sequence[Dim]) -> d
     return {symbol: (lows[symbol], highs[symbol]) for symbol in lows}
 
 
-class _Launch(Execution):
+class _Launch(LoopExecution):
     """It stops at the first index that isn't proved, so that no index need be taken to wrap."""
 
     def __init__(

@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ferrule.ir.memory import CONFLICTS
-from ferrule.ir.prove.execution import Access, Execution, TooLarge
+from ferrule.ir.prove.execution import Execution, TooLarge
+from ferrule.ir.prove.records import Access
 from ferrule.ir.prove.solver import Question
 from ferrule.ir.prove.terms import Atom, Monomial, Poly, text
 from ferrule.ir.verify.uniformity import Level

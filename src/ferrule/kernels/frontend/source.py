@@ -27,7 +27,7 @@ class Source:
         try:
             self.lines, self.first = inspect.getsourcelines(fn)
         except OSError:
-            fix = "define it in a file, a notebook or IPython, where its source is kept"
+            fix = "define it in a file or a plain notebook cell: exec, the bare prompt and %%time keep no source"
             raise ArgumentError(f"the source of {fn.__name__} can't be found", fix=fix) from None
         self.fn = fn
         self.name = fn.__name__

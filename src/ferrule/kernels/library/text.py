@@ -132,7 +132,9 @@ def count_matches(text: Any, patterns: Sequence[bytes]) -> Array:
 
 
 @compiled(text="n", moves="m", starts="p", states="s")
-def _count_matches(text: Array, moves: Array, starts: Array, states: Array, accepting: Any, longest: Any) -> Array:
+def _count_matches(
+    text: Array, moves: Array, starts: Array, states: Array, accepting: Any, longest: Any
+) -> Array:
     visits = fr.zeros(moves.shape[0] // _BYTES, dtype=int64)
     match_kernel.launch(
         text, moves, visits, accepting, longest, groups=pieces(text.shape[0], _READERS * _SPAN)
