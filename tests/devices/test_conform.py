@@ -21,7 +21,8 @@ NEVER_COMPILED = {"adjoint_of", "transfer"}
 def test_every_primitive_and_library_kernel_has_a_case():
     graphs = [case.graph for batch in EVERY_PRIMITIVE for case in batch.cases if not case.eager]
     graphs += [
-        reductions.split_long_reductions(prepare(graph, "cpu")[0], reductions.cut_for_threads) for graph in graphs
+        reductions.split_long_reductions(prepare(graph, "cpu")[0], reductions.cut_for_threads)
+        for graph in graphs
     ]
     nodes = [node for graph in graphs for node in graph.nodes]
     assert {node.primitive.name for node in nodes} == PRIMITIVES.keys() - NEVER_COMPILED

@@ -149,6 +149,23 @@ def test_grid_barriers_and_transfers(way):
     assert run(rotate, way, 3, groups=4) == want.tolist()
 
 
+@pytest.mark.parametrize("dtype", [fr.int8, fr.uint8], ids=str)
+def test_a_narrow_index_is_checked_against_any_length(dtype):
+    @k.kernel(workgroup=32)
+    def tally(x: k.In[dtype], counts: k.InOut[fr.int64]):
+        k.atomic_add(counts, x[k.global_id(0)], 1)
+
+    for length in (1, 127, 128, 129, 255, 256, 257, 384):
+        for code in (0, 126, 127, 128, 129, 254, 255):
+            x, counts = (np.eye(32, dtype="u1")[21] * code).view(dtype.numpy), np.zeros(length, np.int64)
+            if 0 <= int(x[21]) < length:
+                tally.launch(x, counts, groups=1)
+                assert counts.tolist() == np.bincount(x, minlength=length).tolist()
+            else:
+                with pytest.raises(IndexError, match=f"index {x[21]} is"):
+                    tally.launch(x, counts, groups=1)
+
+
 @pytest.mark.parametrize("uneven", [False, True])
 def test_threads_share_a_grid_between_its_barriers(uneven):
     """With `uneven`, workgroups pass different numbers of their own barriers, which the whole grid votes on."""

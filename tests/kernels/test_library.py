@@ -52,8 +52,9 @@ def test_sums_scans_histograms_and_compaction():
         same(library.prefix_scan(x), x.cumsum())
         same(library.histogram(x, 100), np.bincount(x, minlength=100))
         same(library.compact(x, x % 3 == 0), x[x % 3 == 0])
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=r"^histogram") as caught:
         library.histogram(np.array([3, 100]), 100)
+    assert caught.value.site.file == __file__
 
 
 def test_under_jit_one_compilation_serves_all_sizes():

@@ -108,7 +108,15 @@ class _Normalizer:
             case ir.Assign(var, value):
                 self.emit(ir.Assign(self.variables[var.name], self.pure(value), site=statement.site))
             case ir.If(condition, then, otherwise):
-                self.emit(ir.If(self.pure(condition), self.block(then), self.block(otherwise), statement.likely, site=statement.site))
+                self.emit(
+                    ir.If(
+                        self.pure(condition),
+                        self.block(then),
+                        self.block(otherwise),
+                        statement.likely,
+                        site=statement.site,
+                    )
+                )
             case ir.LoadRun(names, buffer, index):
                 for var, position in zip(names, self.run(index, len(names)), strict=True):
                     self.emit(ir.Let(self.declare(var), ir.Load(buffer, position, var.dtype)))

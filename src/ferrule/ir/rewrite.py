@@ -47,7 +47,7 @@ def _mapped(node: Any, annotation: str, change: Callable[[Any], Any]) -> Any:
 
 def map_operands(node: Node, change: Callable[[ir.Expr], ir.Expr]) -> Node:
     """The statement or expression, with `change` applied to each expression directly in it, in order."""
-    if type(node) is ir.Op:  # most nodes are
+    if isinstance(node, ir.Op):  # most nodes are
         return ir.Op(node.name, tuple(map(change, node.args)), node.dtype)  # type: ignore[return-value]
     new: Node = _mapped(node, "Expr", lambda x: tuple(map(change, x)) if isinstance(x, tuple) else change(x))
     return new

@@ -23,11 +23,11 @@ from ferrule.errors import (
 )
 from ferrule.errors.sites import public
 from ferrule.graph import Graph
+from ferrule.ir.collector import collector_paused
 from ferrule.options import Options
 from ferrule.schedule import prepare
 from ferrule.shapes import Values
 from ferrule.transforms.binding import bind, check_placement, check_sizes, conform, failed_guard
-from ferrule.ir.collector import collector_paused
 from ferrule.transforms.explain import explain
 
 _FAMILIES = {"llvm": "cpu", **{language: family for family, language in GPU_LANGUAGES.items()}}

@@ -191,7 +191,9 @@ class _Prover:
         unknown: dict[int, Fault] = {}
         for access in execution.accesses:
             key = id(access.statement)
-            if key in unknown or execution.solver.proves(access.path, not is_unguarded(access) and access.inside):
+            if key in unknown or execution.solver.proves(
+                access.path, not is_unguarded(access) and access.inside
+            ):
                 continue
             message = (
                 f"this {_VERBS[access.kind]} {access.buffer.name} is in range only for some sizes or data"

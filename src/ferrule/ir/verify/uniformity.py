@@ -7,9 +7,7 @@ that graph, which takes linear time, and the way that they reached it is the exp
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import gc
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 

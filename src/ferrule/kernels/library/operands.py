@@ -9,7 +9,7 @@ from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import require
 from ferrule.array.size import as_dim
-from ferrule.errors import RankError
+from ferrule.errors import Error, RankError
 from ferrule.graph import Rules
 from ferrule.shapes import Guard
 from ferrule.transforms.jit import jit
@@ -17,7 +17,23 @@ from ferrule.transforms.jit import jit
 
 def compiled(*static: str, **shapes: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """All of a function's launches as one native call, compiled once for all sizes."""
-    return jit(shapes=shapes, static=static)
+
+    def decorate(fn: Callable[..., Array]) -> Callable[..., Array]:
+        jitted = jit(fn, shapes=shapes, static=static)
+
+        def call(*args: Any) -> Array:
+            try:
+                result: Array = jitted(*args)
+            except Error as error:
+                error.op = error.site = (
+                    None  # so that it names the public function, and the line that called it
+                )
+                raise
+            return result
+
+        return call
+
+    return decorate
 
 
 def operand(value: Any, rank: int, kinds: str) -> Array:
