@@ -63,6 +63,13 @@ def test_each_device_packs_indexes_and_compares_bits(device):
     assert_same(fr.xor_popcount(rows, rows), (bits[:, None] != bits).sum(-1, dtype=np.int32))
 
 
+def test_a_gpu_kernel_is_not_unrolled_beyond_its_budget_by_conversions():
+    """Drivers take minutes over a shader of many thousand lines."""
+    x = fr.placeholder("x", (1 << 16,), fr.float8_e4m3fn)
+    [shader] = fr.compile([x * n + x for n in (2, 3, 4, 5)], inputs=[x]).emit("wgsl")
+    assert len(shader.splitlines()) < 2000
+
+
 def test_no_way_leads_to_an_array_of_the_undefined_encoding():
     dtype = fr.dtypes.from_token("f8e6m2")
     ways = [fr.finfo, fr.ones(2).astype, lambda d: fr.zeros(2, d), lambda d: fr.placeholder("x", "n", d)]

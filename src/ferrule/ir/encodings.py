@@ -33,6 +33,12 @@ def encode(x: S, dtype: DType) -> S:
     return (_encode_scale if form.is_scale else encode_float)(bits, form).cast(dtype.storage)
 
 
+def steps(source: DType, target: DType) -> int:
+    """About how many operations a cast takes."""
+    encoded = [dtype for dtype in (source, target) if dtype.is_encoded]
+    return sum(16 if d.format and d.format.bias != _BIAS else 4 for d in encoded) or 1
+
+
 def next_code(code: S, towards: S, dtype: DType) -> S:
     """`nextafter` on codes, whose order is that of the sizes of their values."""
     x, y = decode(code, dtype), decode(towards, dtype)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ferrule.dtypes import DType, int64
 from ferrule.graph.literal import Literal
 from ferrule.graph.reductions import Reduction
+from ferrule.ir import encodings
 from ferrule.ir.scalar import Scalar
 from ferrule.schedule.access import Scope
 from ferrule.shapes import Dim, Symbol, symbols_of
@@ -120,6 +121,10 @@ class Nest:
     @functools.cached_property
     def _terms(self) -> list[Term]:
         return dependencies(value for output in self.outputs for value in output.values)
+
+    def length(self) -> int:
+        """About how many operations one point takes, once narrow dtypes are gone."""
+        return sum(encodings.steps(t.args[0].dtype, t.dtype) if t.op == "cast" else 1 for t in self.terms())
 
     def dims(self) -> list[Dim]:
         return [output.offset for output in self.outputs] + [dim for t in self.terms() for dim in t.dims()]

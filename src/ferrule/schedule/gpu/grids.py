@@ -68,7 +68,7 @@ def choose_grid(nest: Nest, team: Team, machine: Machine) -> Grid:
     if team.size > 1 or team.jammed or not team.grid or team.grid[-1] in bounded_by(team.body):
         return plain_grid(team)
     found, last = [*accesses(nest)], team.grid[-1]
-    points, most = guess(product(map(extent, team.grid))), max(BUDGET // len(nest.terms()), 1)
+    points, most = guess(product(map(extent, team.grid))), max(BUDGET // nest.length(), 1)
     if any(inner_loops(team.body)):
         most = min(most, max(points // machine.saturation, 1))
     elif points < machine.saturation // 8:
@@ -130,9 +130,7 @@ def _tiled(team: Team, column: Symbol, row: Symbol, columns: int, rows: int) -> 
 def product_grid(nest: Nest, matmul: Product, team: Team, machine: Machine) -> Grid | None:
     """Each thread holds a tile of results, so that it uses each load several times. None if there are too few."""
     each = guess(product(map(extent, nest.loops))) * 4 // machine.saturation
-    each = min(
-        each, 128 // (matmul.result.dtype.itemsize * matmul.left.data.parts), BUDGET // len(nest.terms())
-    )
+    each = min(each, 128 // (matmul.result.dtype.itemsize * matmul.left.data.parts), BUDGET // nest.length())
     height, width = guess(extent(matmul.row)), guess(extent(matmul.column))
     if each < 2 or team.grid != nest.loops or height < 8:
         return None
