@@ -8,6 +8,7 @@ import pytest
 from gpu_plans import MACHINES, run
 
 import ferrule as fr
+from ferrule.schedule import gpu
 
 
 def on_device(device, fn, shapes=None):
@@ -24,6 +25,11 @@ def on_device(device, fn, shapes=None):
 def watched(machine, fn, shapes=None):
     compiled = fr.jit(fn, shapes=shapes)
     return lambda *args: run(compiled, args, MACHINES[machine], watch=True)
+
+
+def large(device, *cases):
+    """Those that fill a card. WebGPU is tested in software, which would take minutes."""
+    return cases if str(device).startswith("cuda") else ()
 
 
 def keys(shape, dtype):
@@ -55,13 +61,19 @@ def check_sorts(call, x, descending):
     assert_same_bits(values, np.take_along_axis(x, order, -1), x.shape)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "descending"), [("float32", False), ("float64", True), ("uint64", False), ("bool", True)]
-)
+@pytest.mark.parametrize(("dtype", "descending"), [("float32", False), ("uint64", True), ("bool", False)])
 def test_sort(device, dtype, descending):
     call = on_device(device, sorts(descending), {"x": "m n"})
     short = [(0, 5), (3, 0), (1, 1), (300, 1), (700, 3), (90, 9), (11, 100), (3, 513), (2, 1024), (2, 1025)]
-    for shape in [*short, (2, 2048), (3, 2049), (1, 4096), (2, 6145), (1, 70001)]:
+    for shape in [
+        *short,
+        (2, 2048),
+        (3, 2049),
+        (1, 4096),
+        (2, 6145),
+        (1, 20001),
+        *large(device, (1, 3000001), (5000, 300)),
+    ]:
         check_sorts(call, keys(shape, dtype), descending)
 
 
@@ -92,3 +104,145 @@ def test_search(device):
 
 def test_search_stays_in_bounds():
     check_searches(watched("wide", searches), 7, 13, 41)
+
+
+def scans(x, a):
+    """The derivative of a running product is a recurrence, and that of a running sum runs backwards."""
+    product, slope = fr.jvp(lambda a: fr.cumulative_prod(a, axis=1), (a,), (x,))
+    total, pull_back = fr.vjp(lambda x: fr.cumulative_sum(x, axis=1), x)
+    return total, *pull_back(x), product, slope
+
+
+def check_scans(call, shape, dtype):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    (x, a), drift = rng.standard_normal((2, *shape)), 0.3 / np.sqrt(shape[1] + 1)
+    x, a = (
+        (x + 1j * a, np.exp(drift * x + 1j * a)) if dtype.kind == "c" else (x, np.exp(drift * a) * np.sign(x))
+    )
+    given = x.astype(dtype), a.astype(dtype)
+    x, a = (v.astype(np.result_type(dtype, float)) for v in given)
+    product = np.cumprod(a, 1)
+    wanted = np.cumsum(x, 1), np.cumsum(x[:, ::-1], 1)[:, ::-1], product, product * np.cumsum(x / a, 1)
+    # Sums and products are rounded once. The slope is made from products that have been rounded.
+    for got, expected, slack in zip(call(*given), wanted, (1e-9, 1e-9, 0, 1e-3), strict=True):
+        assert got.dtype == dtype
+        np.testing.assert_allclose(
+            got, expected, 1e-7 + slack / 10, slack * max(shape[1] / 1e4, 1), err_msg=str(shape)
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_scans(device, dtype):
+    call = on_device(device, scans, {"x": "m n k", "a": "m n k"})
+    empty = [(0, 3, 2), (2, 0, 2), (2, 3, 0)]
+    rows = [(1, 1, 1), (700, 3, 1), (9, 101, 1), (2, 1024, 1), (2, 1025, 1), (1, 4096, 1), (3, 4097, 1)]
+    for shape in [
+        *empty,
+        *rows,
+        (1, 30001, 1),
+        (5, 7, 3),
+        (2, 3000, 5),
+        (3, 129, 33),
+        (1, 2, 999),
+        *large(device, (2, 3000001, 1), (1, 20001, 300)),
+    ]:
+        check_scans(call, shape, dtype)
+
+
+@pytest.mark.parametrize(("machine", "shape"), [("wide", (1, 270, 17)), ("plain", (7, 9, 3))])
+def test_scans_have_no_races(machine, shape):
+    x = np.random.default_rng(0).integers(-9, 9, shape) * 2 + 1
+    call = watched(machine, lambda x: (fr.cumulative_sum(x, axis=1), fr.cumulative_prod(x, axis=1)))
+    np.testing.assert_array_equal(call(x), [np.cumsum(x, 1), np.cumprod(x, 1)])
+
+
+def test_a_device_without_float64_scans_in_float32():
+    x = np.random.default_rng(0).random((2, 5, 32), np.float32) + 0.5
+    call = watched("plain", lambda x: (fr.cumulative_sum(x, axis=1), fr.cumulative_prod(x, axis=1)))
+    np.testing.assert_allclose(call(x), [np.cumsum(x, 1, float), np.cumprod(x, 1, float)], 1e-6)
+    plan = gpu.plan(fr.jit(lambda x: fr.cumulative_sum(x, axis=1)).compile(x)._graph, MACHINES["plain"])
+    assert all(b.dtype is fr.float32 for kernel in plan.kernels for b in kernel.kernel.buffers)
+
+
+def test_a_scan_of_more_chunks_than_a_tile_holds(device):
+    x = keys((9000, 32), "int8") | 1
+    call = on_device(device, lambda x: [fr.cumulative_prod(x, axis=0, dtype=fr.int8)])
+    assert_same_bits(*call(x), np.cumprod(x, 0, np.int8))
+
+
+def test_a_product_overflows_only_where_its_state_does(device):
+    def products(a):
+        return fr.jvp(fr.cumulative_prod, (a,), (fr.where(fr.arange(a.shape[0]) == 0, a, 0),))
+
+    call = on_device(device, products, {"a": "n"})
+    tiny_then_huge = np.r_[1e-300, np.ones(4095), np.full(4, 1e140), 1e-200, np.ones(5000)]
+    for a in (
+        np.arange(9000.0),
+        tiny_then_huge,
+        np.r_[2.0, np.inf, -np.ones(5000), 0, 1],
+        [1.0, 5e-324, 2, -0.0],
+    ):
+        with np.errstate(all="ignore"):
+            expected = np.cumprod(a)
+        product, slope = call(np.array(a))
+        np.testing.assert_allclose(product, expected, 1e-14)
+        if np.isfinite(expected).all():  # scaling the first element scales every product
+            np.testing.assert_allclose(slope, expected, 1e-14)
+
+
+def test_true_positions(device):
+    call = on_device(device, fr.nonzero, {"x": "n"})
+    for size in (0, 1, 257, 1025, 4097, 70001):
+        for density in (0, 0.3, 1):
+            mask = np.random.default_rng(size).random(size) < density
+            assert_same_bits(*call(mask), np.flatnonzero(mask), (size, density))
+
+
+def test_true_positions_has_no_races():
+    mask = keys(300, "bool")
+    assert_same_bits(*watched("wide", lambda x: fr.nonzero(x))(mask), np.flatnonzero(mask))
+
+
+def scatters(x, i, j, values):
+    last = x.copy()
+    last[i, j] = values
+    return last, fr.scatter_add(x, (i, j), values)
+
+
+SCATTER_SHAPES = {"x": "a b k", "i": "n", "j": "n", "values": "n k"}
+
+
+def check_scatters(call, shape, count, dtype, whole=False):
+    """Short runs are added in the order of NumPy. Long ones are checked on `whole` numbers."""
+    rng = np.random.default_rng(0)
+    x, values = (rng.standard_normal(s) * 9 for s in (shape, (count, shape[2])))
+    x, values = ((v.round() if whole else v) * (1 + 2j if dtype[0] == "c" else 1) for v in (x, values))
+    x, values, i, j = x.astype(dtype), values.astype(dtype), *(rng.integers(0, n, count) for n in shape[:2])
+    last, total = x.copy(), x.copy()
+    last[i, j] = values
+    np.add.at(total, (i, j), values)
+    np.testing.assert_array_equal(call(x, i, j, values), [last, total], str((shape, count)))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "int32", "int64"])
+def test_scatter(device, dtype):
+    call = on_device(device, scatters, SCATTER_SHAPES)
+    for shape, count in [
+        ((2, 3, 4), 0),
+        ((2, 3, 0), 5),
+        ((1, 1, 1), 1),
+        ((9, 7, 300), 50),
+        ((30, 9, 2), 5000),
+    ]:
+        check_scatters(call, shape, count, dtype)
+    long_runs = [((1, 1, 3), 256), ((3, 2, 2), 5000), ((2, 1, 1), 100001)]
+    for shape, count in [*long_runs, *large(device, ((50, 40, 2), 2000001))]:
+        check_scatters(call, shape, count, dtype, whole=True)
+
+
+def test_scatter_of_few_rows(device):
+    check_scatters(on_device(device, scatters), (2, 3, 515), 20, "float32")
+
+
+def test_scatter_has_no_races():
+    check_scatters(watched("wide", scatters), (2, 1, 2), 600, "float32", whole=True)

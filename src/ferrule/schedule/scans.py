@@ -23,23 +23,23 @@ Number: TypeAlias = Sequence[Value]
 _COLUMNS_EACH = 256
 
 
-def _plus(a: Number, b: Number) -> Number:
+def plus(a: Number, b: Number) -> Number:
     return [x + y for x, y in zip(a, b, strict=True)]
 
 
-def _times(a: Number, b: Number) -> Number:
+def times(a: Number, b: Number) -> Number:
     return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
 
 
 def _recur(h: Number, a: Number, b: Number) -> Number:
     vanished = h[0].eq(0) & h[-1].eq(0)
-    return _plus([vanished.select(0, part) for part in _times(h, a)], b)
+    return plus([vanished.select(0, part) for part in times(h, a)], b)
 
 
 #: The next state, from the last one and an element of each operand. The first is the last operand's element.
 _STEPS: dict[Primitive, Callable[..., Number]] = {
-    scans.cumulative_sum: _plus,
-    scans.cumulative_prod: _times,
+    scans.cumulative_sum: plus,
+    scans.cumulative_prod: times,
     scans.recurrence: _recur,
 }
 

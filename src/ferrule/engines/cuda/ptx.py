@@ -14,7 +14,9 @@ from ferrule.engines.llvm.text import Module
 from ferrule.ir.verify import Verified
 from ferrule.schedule.gpu import Machine
 
-MACHINE = Machine(subgroup=32, max_workgroup=1024, shared_bytes=48 << 10, has_blas=True)
+MACHINE = Machine(
+    subgroup=32, max_workgroup=1024, shared_bytes=48 << 10, has_blas=True, float64=True, atomics64=True
+)
 
 #: Compute capabilities. The driver compiles PTX for any card that is as new as its target.
 TARGETS = (75, 80, 86, 89, 90)

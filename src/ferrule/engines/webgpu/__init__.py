@@ -26,7 +26,7 @@ def open_queue(device: Device, options: Options) -> Queue:
 def emit(graph: Graph) -> list[str]:
     """For an adapter that has the 64-bit types, and whose rounding is not trusted."""
     from ferrule.engines.webgpu.shader import emit_shader
-    from ferrule.engines.webgpu.target import DESKTOP, MACHINE
+    from ferrule.engines.webgpu.target import DESKTOP
     from ferrule.schedule import gpu
 
-    return [emit_shader(kernel, DESKTOP).text for kernel in gpu.plan(graph, MACHINE).kernels]
+    return [emit_shader(kernel, DESKTOP).text for kernel in gpu.plan(graph, DESKTOP.machine).kernels]

@@ -19,7 +19,7 @@ from ferrule.engines.webgpu.memory import Block, Period, Pool, as_bytes
 from ferrule.engines.webgpu.probe import measured_target
 from ferrule.engines.webgpu.shader import Shader, emit_shader, mark_of
 from ferrule.engines.webgpu.stream import Pipeline, Status, Stream, padded
-from ferrule.engines.webgpu.target import MACHINE, Target, refusal
+from ferrule.engines.webgpu.target import Target, refusal
 from ferrule.errors import InternalError, NoDeviceError, Phase
 from ferrule.graph import Data
 from ferrule.ir.verify import Verified
@@ -39,7 +39,7 @@ class WebGpuQueue(Queue):
         self.target = target or measured_target(self.pool)
         self.names: dict[int, str] = {}
         self.period = Period()
-        super().__init__(device, MACHINE, self.target)
+        super().__init__(device, self.target.machine, self.target)
 
     def describe(self) -> dict[str, Any]:
         info = self.adapter.info

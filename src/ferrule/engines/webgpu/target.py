@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.dtypes import DType, complex128, float64
 from ferrule.dtypes.status import PRESENT, StorageState, StorageStatus
@@ -30,6 +30,10 @@ class Target:
     storage_buffers: int = 8
     buffer_bytes: int = 1 << 27
     groups_an_axis: int = 65535
+
+    @property
+    def machine(self) -> Machine:
+        return replace(MACHINE, float64=self.float64, atomics64=self.atomics64)
 
     def storage_status(self, dtype: DType) -> StorageStatus:
         return _NO_FLOAT64 if dtype in (float64, complex128) and not self.float64 else PRESENT

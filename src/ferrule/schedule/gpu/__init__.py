@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import functools
 
-from ferrule.graph import Graph, ordering
+from ferrule.graph import Graph, indexing, ordering
 from ferrule.schedule import schedule
 from ferrule.schedule.access import extent
+from ferrule.schedule.gpu.compact import lower_true_positions
 from ferrule.schedule.gpu.loops import lower_loops
 from ferrule.schedule.gpu.machine import Machine
 from ferrule.schedule.gpu.policy import LOWERINGS, GpuPolicy, suits_library
+from ferrule.schedule.gpu.scans import lower_scan
+from ferrule.schedule.gpu.scatter import lower_scatter
 from ferrule.schedule.gpu.searching import lower_search
 from ferrule.schedule.gpu.sorting import lower_sort
+from ferrule.schedule.gpu.summaries import ALGEBRAS
 from ferrule.schedule.plan import Plan, Work, choose
 from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
@@ -24,6 +28,9 @@ LOWERINGS.update(
         ordering.sort: lower_sort,
         ordering.argsort: lower_sort,
         ordering.search: lower_search,
+        indexing.scatter: lower_scatter,
+        indexing.true_positions: lower_true_positions,
+        **dict.fromkeys(ALGEBRAS, lower_scan),
     }
 )
 

@@ -14,6 +14,8 @@ class Machine:
     #: The widest load, in bytes.
     vector_bytes: int = 16
     has_blas: bool = False
+    float64: bool = False
+    atomics64: bool = False
     #: About how many invocations it takes to keep the device busy. It is fixed for a family of devices, so that
     #: sums have the same bits on all of them.
     saturation: int = 1 << 17

@@ -46,7 +46,7 @@ def lower_sort(planner: Planner, node: Node, operands: Sequence[int], results: S
 
 def sort_rows(planner: Planner, source: int, targets: Sequence[int], *, descending: bool = False) -> None:
     """Fill the first target with the sorted rows, and the second, if there is one, with where each key was."""
-    (*leading, length), dtype = planner.types[source]
+    (*leading, length), dtype = planner.types[targets[0]]
     fits = _with_gaps(8 * THREADS) * (whole_word(dtype).itemsize + 4) < machine_of(planner).shared_bytes
     order = _Order(dtype, descending, len(targets) == 2, 8 if fits else 4)
     rows, tile = product(leading), order.each * THREADS
