@@ -38,6 +38,7 @@ from ferrule.dtypes import (
 from ferrule.dtypes import bool_ as bool
 from ferrule.einsum import einsum, einsum_path
 from ferrule.engines.devices import devices, synchronize
+from ferrule.engines.events import Event
 from ferrule.errors import Error, ErrorKind, Phase
 from ferrule.io import load, save
 from ferrule.quantization import QuantizedArray, dequantize, quantize
@@ -61,6 +62,7 @@ __all__ = [
     "DType",
     "Error",
     "ErrorKind",
+    "Event",
     "Jitted",
     "Phase",
     "Program",

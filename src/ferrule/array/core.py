@@ -16,6 +16,7 @@ from ferrule.dtypes import DType, as_dtype
 from ferrule.dtypes.packing import Packed, is_unpacked
 from ferrule.engines.base import Box
 from ferrule.engines.devices import Device, as_device
+from ferrule.engines.events import Event, precede_transfer
 from ferrule.engines.resident import Resident, on_host
 from ferrule.errors import ArgumentError, DTypeError, RankError, TracedValueError
 from ferrule.errors.sites import public
@@ -125,11 +126,22 @@ class Array(Box):
         return placement.device_of_array(self)
 
     @public
-    def to_device(self, device: str, /, *, stream: None = None) -> Array:
-        """This array on `device`. The transfer comes after the work that has been started on both sides."""
+    def to_device(self, device: str, /, *, stream: None = None, after: Event | None = None) -> Array:
+        """This array on `device`. The transfer comes after the work that has been started on both sides.
+
+        `after` is an event of either device, which must have passed before this returns.
+        """
         if stream is not None:
             raise ArgumentError("each device has one queue, which Ferrule orders", fix="pass stream=None")
-        return placement.moved(self, as_device(device))
+        target = as_device(device)
+        if after is not None:
+            if active.get() is not None:
+                raise ArgumentError(
+                    "an event is one moment, and a traced function may run many times",
+                    fix="call event.wait() before the function",
+                )
+            precede_transfer(after, self.device, target)
+        return placement.moved(self, target)
 
     @operation
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:

@@ -88,6 +88,11 @@ def operation(fn: Callable[P, R], name: str | None = None) -> Callable[P, R]:
     return public(placement.placed(fn), name, _phase)
 
 
+def spanning(fn: Callable[P, R], name: str | None = None) -> Callable[P, R]:
+    """An operation that runs a function of the user's, and so takes arrays on several devices."""
+    return public(placement.placed(fn, spanning=True), name, _phase)
+
+
 def _phase(args: tuple[Any, ...]) -> Phase:
     operands = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
     held = (getattr(arg, "_data", None) for arg in operands)

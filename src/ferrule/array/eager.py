@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.array import packed_reads, placement
+from ferrule.array.tracing import current
 from ferrule.dtypes import DType, as_dtype, int64
 from ferrule.dtypes.packing import Packed
 from ferrule.engines.base import Box, Executable
 from ferrule.engines.cache import DiskCache
-from ferrule.engines.devices import CPU, Device, engine_for, queues
+from ferrule.engines.devices import CPU, Device, as_device, engine_for, queues
 from ferrule.engines.packed import with_packing
 from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import Error, OutOfMemoryError
@@ -29,6 +30,7 @@ from ferrule.graph import (
     elementwise,
     indexing,
     sources,
+    transfers,
     views,
 )
 from ferrule.graph.construction import Construction, parameter
@@ -72,7 +74,9 @@ def run(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any]) -> Any
     """The result, or the tuple of results of a primitive that has several."""
     if args and type(args[0]) is Packed and (found := packed_reads.read(primitive, args, attrs)) is not None:
         return found
-    device = _device_for(primitive, args) if queues else CPU
+    if primitive is transfers.transfer:
+        return placement.send(args[0], as_device(attrs["target"]))
+    device = _device_for(primitive, args, attrs) if queues else CPU
     if device != CPU and primitive.runs_anywhere:
         return primitive.run(*(_ready(arg, device) for arg in args), **attrs)
     if device == CPU and not (is_compiled() and _has_lowering(primitive, attrs)):
@@ -93,17 +97,19 @@ def run(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any]) -> Any
     return _launch(primitive, args, attrs, device)[0]
 
 
-def _device_for(primitive: Primitive, args: Sequence[Any]) -> Device:
+def _device_for(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any]) -> Device:
     """On the host, views cost nothing, and arithmetic on single numbers next to nothing."""
     if found := [*dict.fromkeys(arg.device for arg in args if isinstance(arg, Resident))]:
         if found[1:]:
-            raise placement.mixed(found)
+            raise transfers.mixed(found)
         return found[0]
+    if named := transfers.targets(value for value in attrs.values() if isinstance(value, Graph)):
+        return as_device(named[0])
     is_free = isinstance(primitive, views.View | elementwise.Elementwise | elementwise.Cast) and (
         isinstance(primitive, views.View) or not args[0].ndim
     )
     on_host = is_free or primitive in (sources.constant, sources.size_value)
-    return CPU if on_host else placement.current.get() or CPU
+    return CPU if on_host else current.get() or CPU
 
 
 def _is_renaming(primitive: Primitive, x: Resident, shape: tuple[Any, ...]) -> bool:

@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import weakref
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ferrule.dtypes import as_dtype
-from ferrule.engines.devices import queues
+from ferrule.dtypes.packing import Packed
+from ferrule.engines.devices import CPU, Device, queues
 from ferrule.engines.resident import Resident
 from ferrule.errors import Error, EscapedTracerError, Phase, RuntimeStateError, TracedValueError
 from ferrule.errors.sites import user_site
-from ferrule.graph import ArrayType, Data, Node, Primitive, elementwise, sources
+from ferrule.graph import ArrayType, Data, Node, Primitive, elementwise, reachable, sources
 from ferrule.graph.literal import Literal
 from ferrule.graph.opaque import result
+from ferrule.graph.transfers import HOST_NUMBER, Place, place_of
 from ferrule.shapes import Dim, Guard, Symbol, Values, evaluate, symbols_of
 
 active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("ferrule trace", default=None)
+#: The device of the public operation that is running, if that has been settled.
+current: contextvars.ContextVar[Device | None] = contextvars.ContextVar("ferrule device", default=None)
+#: In a traced function, the device of a result that is made from nothing: that of the function's arguments.
+default: contextvars.ContextVar[Device | None] = contextvars.ContextVar("ferrule default", default=None)
+#: Those of inputs are noted as they are made. The rest are inferred when they are asked for.
+places: MutableMapping[Node, Place] = weakref.WeakKeyDictionary()
 
 
 class Traced(NamedTuple):
@@ -37,6 +48,33 @@ def value_of(data: Data | Resident | Traced) -> Data | Resident | None:
     if not isinstance(data, Traced):
         return data
     return None if data.trace is None or data.trace.values is None else data.trace.values[data.node]
+
+
+def place_of_data(data: object) -> Place:
+    """Where an array's data is or will be. A single number that comes from the host may go anywhere."""
+    if isinstance(data, Traced) and (data.trace is None or isinstance(data.trace, Trace)):
+        return place_of_node(data.node)
+    data = value_of(data) if isinstance(data, Traced) else data
+    if isinstance(data, Resident):
+        return data.device
+    return CPU if isinstance(data, np.ndarray | Packed) and data.ndim else None
+
+
+def place_of_node(node: Node) -> Place:
+    """Raises if the node's operands are on different devices."""
+    for unknown in reachable([node], places):
+        places[unknown] = place_of(unknown, places)
+    return places[node]
+
+
+@contextlib.contextmanager
+def running_at(place: Place) -> Iterator[None]:
+    """Operands on the host don't say whether they belong there, or follow the operation to its device."""
+    token = current.set(CPU if place in (CPU, HOST_NUMBER) else current.get() or default.get())
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 class Recorder:
@@ -145,6 +183,7 @@ class Trace(Recorder):
     def input(self, name: str, data: Data | Resident | Traced, *, moving: bool) -> Node:
         shape, dtype = type_of(data)
         node = sources.input_(name=name, shape=shape, dtype=dtype)
+        places[node] = place_of_data(data)
         if self.values is not None and (value := value_of(data)) is not None:
             self.values[node] = value
         else:
@@ -177,7 +216,10 @@ class Trace(Recorder):
         carries = node.results or (node.dtype.has_tangents and node.primitive is not elementwise.detach)
         if self.values is not None and carries and not self._moving.isdisjoint(node.args):
             self._moving.add(node)
-        return super().record(node)
+        if not queues:
+            return super().record(node)
+        with running_at(place_of_node(node)):
+            return super().record(node)
 
     def read(self, array: Any, *, exactly: bool) -> Data | Resident | None:
         """Without values, even a captured array is unreadable: it is an input, and may change between calls."""

@@ -256,6 +256,13 @@ class TwoTapesError(RuntimeStateError, ValueError):
     tapes: tuple[str, str]
 
 
+class ForeignEventError(RuntimeStateError, ValueError):
+    """The event was recorded on another device's queue, or in another process."""
+
+    expected: tuple[str, ...]
+    actual: str
+
+
 class NoDeviceError(RuntimeStateError, ValueError):
     device: str
 

@@ -10,6 +10,7 @@ from ferrule.graph import (
     reductions,
     scans,
     sources,
+    transfers,
     views,
 )
 from ferrule.graph.graph import Graph
@@ -34,5 +35,6 @@ __all__ = [
     "scans",
     "shown",
     "sources",
+    "transfers",
     "views",
 ]

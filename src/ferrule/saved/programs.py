@@ -21,6 +21,7 @@ from ferrule.errors import (
     SavedProgramError,
 )
 from ferrule.errors.sites import public_in
+from ferrule.graph.transfers import targets
 from ferrule.io.faults import as_path, system_errors_reported
 from ferrule.io.writing import replacing
 from ferrule.saved import container, signatures
@@ -83,6 +84,8 @@ def _function(program: FunctionProgram, writer: GraphWriter) -> dict[str, Any]:
         "result": signatures.write_result(recording.structure.unflatten(recording.leaves), writer),
         "captured": [writer.array(np.asarray(x.to_device("cpu"))) for x in recording.captured],
         "changed": recording.changed,
+        # A program that names no device takes what it has captured to wherever its arguments are.
+        **({"devices": [x.device for x in recording.captured]} if targets([recording.graph]) else {}),
     }
 
 
@@ -107,7 +110,10 @@ def _reading(document: dict[str, Any], reader: GraphReader) -> Callable[[Device 
     need(all(type(i) is int for i in changed) and len(changed) <= len(graph.outputs), "an output is missing")
     result = signatures.read_result(function["result"], reader, len(graph.outputs))
     signature = Signature(function["signature"], [node.attrs["name"] for node in graph.inputs[:count]])
-    return functools.partial(LoadedFunction, Recording(graph, captured, *flatten(result), changed), signature)
+    homes = [*zip(captured, map(str, function.get("devices", ["cpu"] * len(captured))), strict=True)]
+    return lambda: LoadedFunction(
+        Recording(graph, [x.to_device(device) for x, device in homes], *flatten(result), changed), signature
+    )
 
 
 @contextlib.contextmanager

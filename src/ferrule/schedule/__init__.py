@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule.graph import Data, Graph
+from ferrule.graph.transfers import without_transfers
 from ferrule.schedule import compact, control, foreign, scans, scatter, searching, sorting  # noqa: F401 (they register their lowerings)
 from ferrule.schedule.boundary import lift_constants, number_checks, separate_outputs
 from ferrule.schedule.memory import allocate
@@ -25,7 +26,7 @@ def prepare(graph: Graph, engine: str) -> tuple[Graph, list[Data]]:
     Its inputs are those of `graph`, followed by one for each of the constants that come with it. But a
     packed input or output becomes two, so call it through `ferrule.engines.packed`.
     """
-    graph = foreign.with_bodies(graph, engine)
+    graph = foreign.with_bodies(without_transfers(graph), engine)
     graph = widen(graph)  # early, so that its casts are shared, folded and moved before broadcasts
     graph = pack_edges(graph)
     graph = simplify(graph)  # before the rest: folding makes constants, and sharing makes repeated outputs

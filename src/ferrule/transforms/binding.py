@@ -95,13 +95,13 @@ def _check_type(node: Node, value: Any) -> None:
         check_rank(name, node.shape, value.shape)
 
 
-def check_placement(inputs: Sequence[Node], values: Sequence[Any], device: Device) -> None:
+def check_placement(inputs: Sequence[Node], values: Sequence[Any], devices: Sequence[Device]) -> None:
     """A single number on the host is the only thing that travels with a call."""
-    for position, (node, value) in enumerate(zip(inputs, values, strict=True)):
+    for position, (node, value, device) in enumerate(zip(inputs, values, devices, strict=True)):
         if (actual := device_of(value)) != device and (actual != CPU or np.ndim(value)):
             name = node.attrs["name"]
             raise InputPlacementError(
-                f"the program runs on {device}, and can't take {name} from {actual}",
+                f"the program takes {name} on {device}, and can't take it from {actual}",
                 name=name,
                 expected=device,
                 actual=actual,

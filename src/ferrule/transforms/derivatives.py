@@ -8,7 +8,8 @@ from typing import Any
 
 from ferrule.array.conversion import as_array, is_weak
 from ferrule.array.core import Array
-from ferrule.array.dispatch import apply, operation, require
+from ferrule.array.dispatch import apply, operation, require, spanning
+from ferrule.array.placement import moved, tied_to
 from ferrule.array.tracing import Trace, Traced, active, value_of
 from ferrule.dtypes import DType
 from ferrule.errors import ArgumentError, DTypeError, NonScalarError, ShapeError
@@ -36,7 +37,7 @@ def transformed(fn: Callable[..., Any], name: str) -> Callable[[Callable[..., An
         raise ArgumentError(
             f"a {type(fn).__name__} can't be called", fix=f"pass the function itself: fr.{name}(f)"
         )
-    return lambda wrapper: operation(functools.wraps(fn, updated=())(wrapper), name)
+    return lambda wrapper: spanning(functools.wraps(fn, updated=())(wrapper), name)
 
 
 def shaped_like(value: Any, shape: Shape, dtype: DType, what: str) -> Array:
@@ -65,7 +66,7 @@ def _require_tuple(values: Any, what: str) -> None:
         )
 
 
-@operation
+@spanning
 def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`fn(*primals)`, and its derivative in the direction `tangents`. What isn't floating has a zero tangent."""
     _require_tuple(primals, "primals")
@@ -90,6 +91,7 @@ class Pullback:
         """Only the first `differentiated` outputs take cotangents."""
         source, count = staged.graph, len(staged.graph.outputs)
         self._inputs = source.inputs[: len(values)]
+        self._devices = [*map(tied_to, values)]
         self._seeded = [is_inexact(node) and i < differentiated for i, node in enumerate(source.outputs)]
         flags = [i < len(values) and is_inexact(node) for i, node in enumerate(source.inputs)]
         linearized = differentiate(source, flags, transposable=True)
@@ -114,7 +116,8 @@ class Pullback:
         replay.values.update(zip(self._seeds, seeds, strict=True))
         found = iter(self._graph.outputs[len(self.outputs) :])
         wanted = [next(found) if is_inexact(node) else node.like(0) for node in self._inputs]
-        return replay.results(wanted, self._graph.effects)
+        pairs = zip(replay.results(wanted, self._graph.effects), self._devices, strict=True)
+        return [moved(x, device) if device else x for x, device in pairs]  # a zero is made from nothing
 
 
 def split_aux(staged: Staged, has_aux: bool) -> tuple[Nesting, int]:
@@ -129,7 +132,7 @@ def split_aux(staged: Staged, has_aux: bool) -> tuple[Nesting, int]:
     return nesting, len(values)
 
 
-@operation
+@spanning
 def vjp(fn: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fn(*primals)`, and a function from a cotangent of that result to a tuple with one for each primal.
 
@@ -139,7 +142,7 @@ def vjp(fn: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[A
     differentiated, count = split_aux(staged, has_aux)
     backward = Pullback(staged, values, count)
 
-    @operation
+    @spanning
     def pullback(cotangent: Any) -> Any:
         return nesting.fill(backward(values_like(cotangent, differentiated, "the cotangent")))
 

@@ -17,9 +17,14 @@ from ferrule.transforms.trace import Output, Recording
 
 class FunctionProgram(Program):
     def __init__(
-        self, recording: Recording, declarations: Declarations, key: Hashable, device: Device | None = None
+        self,
+        recording: Recording,
+        declarations: Declarations,
+        key: Hashable,
+        device: Device | None = None,
+        places: Sequence[Device | None] = (),
     ) -> None:
-        super().__init__(recording.graph, recording.captured, device)
+        super().__init__(recording.graph, recording.captured, device, places)
         self._recording = recording
         self._declarations = declarations
         self._key = key

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ferrule.array import placement
+from ferrule.array import placement, tracing
 from ferrule.array.tracing import CallFacts, Trace, Traced, active
 from ferrule.engines.devices import CPU
 from ferrule.errors import ArgumentError, Error, Phase
@@ -135,13 +135,15 @@ class Jitted:
             for program in self._programs.get(call.key, ()):
                 if self._serves(program, values):
                     return program
-            with placement.on(placement.common_device(values)):
+            device = placement.leading_device(values)
+            with placement.for_user(device):
                 trace = self._generalized if self._declarations.shapes is None else self._declared
                 recording = trace(call, values)
             # After the trace, so that a function which counts its own calls doesn't retrace for ever.
             self._watch = Watch(self._fn)
-            device = placement.common_device([*values, *recording.captured]) or CPU
-            program = FunctionProgram(recording, self._declarations, call.key, device)
+            device = device or placement.leading_device(recording.captured) or CPU
+            places = [*map(placement.tied_to, [*values, *recording.captured])]
+            program = FunctionProgram(recording, self._declarations, call.key, device, places)
             self._remember(call.key, program)
             return program
 
@@ -210,6 +212,7 @@ class Jitted:
         earlier: Sequence[Values] = (),
     ) -> Recording:
         inputs: list[Node] = list(map(make_input, call.names(), values, shapes))
+        tracing.places.update(zip(inputs, map(tracing.place_of_data, values), strict=True))
         sizes = bind(inputs, values)
         named = symbols_of(size for shape in shapes for size in shape)
         watch = Watch(self._fn)

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ferrule.array.core import Array
-from ferrule.array.placement import common_device
-from ferrule.array.tracing import Trace, Traced, active, type_of, value_of
+from ferrule.array.placement import tied_to
+from ferrule.array.tracing import Trace, Traced, active, place_of_data, places, type_of, value_of
 from ferrule.dtypes import int64
-from ferrule.engines.devices import CPU
+from ferrule.engines.devices import CPU, Device
 from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import UnsupportedError, UnsupportedOperation
 from ferrule.errors.sites import public
-from ferrule.graph import Data, Graph, Node, reachable, sources
+from ferrule.graph import Data, Graph, Node, reachable, sources, transfers
 from ferrule.graph.construction import parameter
 from ferrule.graph.opaque import result, results
 from ferrule.shapes import Dim, Symbol
@@ -53,7 +53,7 @@ class Lazy(Trace):
             )
         if id(data) not in self._by_data:
             self._by_data[id(data)] = node = parameter(type_of(data))
-            self._leaves[node] = data
+            self._leaves[node], places[node] = data, place_of_data(data)
         return self._by_data[id(data)]
 
     def made(self, array: Any) -> None:
@@ -118,17 +118,21 @@ def _run(
     inputs = tuple(node for node in nodes if node in leaves or node.primitive is sources.constant)
     data = [leaves[node] if node in leaves else node.attrs["value"].data for node in inputs]
     graph, sizes = Graph(inputs, outputs, effects), list[int]()
-    key = _skeleton(graph, sizes)
+    tied = tuple(tied_to(leaves.get(node)) for node in inputs)
+    named = {*map(Device, transfers.targets([graph])), *filter(None, tied)}
+    # What the block has made from nothing follows its operands.
+    device = named.pop() if len(named) == 1 and any(tied) else CPU
+    key = (*_skeleton(graph, sizes), tied)
     with _lock:
-        programs = _skeletons.pop(key, None) or _Programs()
+        programs = _skeletons.pop(key, None) or _Programs(device, tied)
         _skeletons[key] = programs
         if len(_skeletons) > _MAX_SKELETONS:
             del _skeletons[next(iter(_skeletons))]
         program, numbers = programs.serving(graph, sizes, stats)
     stats.calls += 1
-    # What the block has made from nothing follows its operands.
-    device = common_device(leaves[node] for node in inputs if node in leaves) or CPU
-    return program._run([*numbers, *(transfer(x, device) if x.ndim else x for x in data)])
+    return program._run(
+        [*numbers, *(x if program._spans or not x.ndim else transfer(x, device) for x in data)]
+    )
 
 
 def _attributes(graph: Graph, size: Callable[[int], Any]) -> Iterator[tuple[Node, dict[str, Any]]]:
@@ -167,7 +171,8 @@ def _skeleton(graph: Graph, sizes: list[int]) -> tuple[Any, ...]:
 class _Programs:
     """The program for one skeleton. Sizes that have always agreed share a symbol; those that never moved are fixed."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device, tied: Sequence[Device | None]) -> None:
+        self.device, self.tied = device, tied
         self.samples: list[Sequence[int]] = []
         self.pattern: list[Dim] = []
         self.program: Program | None = None
@@ -187,7 +192,8 @@ class _Programs:
                 h[0] if len(set(h)) == 1 else symbols.setdefault(h, Symbol(f"size{len(symbols)}"))
                 for h in histories
             ]
-            self.program = Program(_generalized(graph, self.pattern, list(symbols.values())))
+            general = _generalized(graph, self.pattern, list(symbols.values()))
+            self.program = Program(general, (), self.device, [*[None] * len(symbols), *self.tied])
             stats.count(self.program)
             values = dict(zip(self.pattern, sizes, strict=True))
         return self.program, [size for dim, size in values.items() if not isinstance(dim, int)]

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrule.array.core import Array
-from ferrule.array.placement import common_device, moved
+from ferrule.array.placement import leading_device, moved, tied_to
+from ferrule.engines.base import Executable
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.devices import CPU, GPU_LANGUAGES, Device, engine_for, family_package
 from ferrule.engines.packed import with_packing
@@ -22,13 +23,14 @@ from ferrule.errors import (
     UnsupportedOperation,
 )
 from ferrule.errors.sites import public
-from ferrule.graph import Graph
 from ferrule.ir.collector import collector_paused
+from ferrule.graph import Data, Graph, transfers
 from ferrule.options import Options
 from ferrule.schedule import prepare
 from ferrule.shapes import Values
 from ferrule.transforms.binding import bind, check_placement, check_sizes, conform, failed_guard
 from ferrule.transforms.explain import explain
+from ferrule.transforms.relay import Relay, Unplaced
 
 _FAMILIES = {"llvm": "cpu", **{language: family for family, language in GPU_LANGUAGES.items()}}
 
@@ -40,21 +42,29 @@ class Program:
     _writer: Callable[[Program, str | os.PathLike[str]], None]
 
     @collector_paused()
-    def __init__(self, graph: Graph, captured: Sequence[Array] = (), device: Device | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        captured: Sequence[Array] = (),
+        device: Device | None = None,
+        places: Sequence[Device | None] = (),
+    ) -> None:
         """`captured` are the values of the graph's last inputs.
 
-        With no `device` it is compiled for the CPU, and again for any other device that its arguments are on.
+        With no `device` it is compiled for the CPU, and again for any other devices that its arguments are on.
+        `places` has the device of each input that is tied to one, if they may not all be `device`.
         """
         self._source = graph
         self._captured = captured
         self._device = device or CPU
-        self._twins: dict[Device, Program] | None = None if device else {}
+        self._twins: dict[tuple[Device | None, ...], Program] | None = None if device else {}
         self._arguments = graph.inputs[: len(graph.inputs) - len(captured)]
-        self._engine = engine_for(self._device)
+        self._devices = [self._device] * len(graph.inputs)
+        named = {*transfers.targets([graph]), *filter(None, places)}
+        #: Its parts run on several devices, or may if it is given arrays that aren't on the CPU.
+        self._spans = bool(named - {self._device}) or bool(named and not device)
         try:
-            self._graph, constants = prepare(graph, self._device.family)
-            loaded = self._engine.load(self._graph, DiskCache(Options.from_environment()))
-            self._executable = with_packing(loaded, self._graph, self._device)
+            constants = self._load_parts(places) if self._spans else self._load()
         except Error as error:
             error.phase = error.phase or Phase.COMPILE
             raise
@@ -66,6 +76,24 @@ class Program:
             ) from cause
         self._fixed = (*captured, *(transfer(constant, self._device) for constant in constants))
         self._entry = self._executable.entry(Array, self._fixed)
+
+    def _load(self) -> Sequence[Data]:
+        self._engine = engine_for(self._device)
+        self._graph, constants = prepare(self._source, self._device.family)
+        loaded = self._engine.load(self._graph, DiskCache(Options.from_environment()))
+        self._executable: Executable = with_packing(loaded, self._graph, self._device)
+        return constants
+
+    def _load_parts(self, places: Sequence[Device | None]) -> Sequence[Data]:
+        self._graph, self._devices = self._source, [place or CPU for place in places]
+        waits = self._twins is not None  # for arguments, which say where its parts run
+        self._executable = Unplaced() if waits else Relay(self._source, places, self._device, Program)
+        return []
+
+    def _parts(self) -> Sequence[Relay]:
+        """Of a program that spans devices: one for each placing of its arguments that it has met."""
+        programs = [self, *(self._twins or {}).values()]
+        return [program._executable for program in programs if isinstance(program._executable, Relay)]
 
     def __call__(self, *args: Any) -> Any:
         raise NotImplementedError
@@ -80,7 +108,7 @@ class Program:
                 fix=f"use one of {[*_FAMILIES]}",
                 reason=UnsupportedOperation("emit"),
             )
-        if family == self._device.family:
+        if family == self._device.family and not self._spans:
             return self._engine.emit(self._graph)
         graph, _ = prepare(self._source, family)
         return (engine_for(CPU) if family == CPU else family_package(family)).emit(graph)
@@ -88,6 +116,10 @@ class Program:
     @public
     def explain(self) -> str:
         """The graph, its guards with the lines that made them, and the kernels."""
+        if self._spans:
+            return "\n\n".join(part for relay in self._parts() for part in relay.describe()) or str(
+                self._source
+            )
         return explain(self._graph, self._engine.plan(self._graph))
 
     @public
@@ -104,25 +136,31 @@ class Program:
         sizes = bind(self._arguments, values)
         captured = [conform(x) for x in self._captured]
         bind(self._source.inputs[len(values) :], captured)
-        check_placement(self._source.inputs, [*values, *captured], self._device)
+        check_placement(self._source.inputs, [*values, *captured], self._devices)
         return sizes
 
     def _attempt(self, values: Sequence[Any]) -> tuple[Array, ...] | None:
         """The outputs for conformed values, or None if this program doesn't serve them."""
         return self._unbound_entry(*values, *map(conform, self._fixed))  # type: ignore[no-any-return]
 
-    def _twin(self, device: Device, twins: dict[Device, Program]) -> Program:
-        if device not in twins:
-            twins[device] = Program(self._source, [moved(x, device) for x in self._captured], device)
-        return twins[device]
+    def _twin(self, values: Sequence[Any], twins: dict[tuple[Device | None, ...], Program]) -> Program | None:
+        """The program for where these values are, unless that is this one."""
+        device = leading_device(values) or CPU
+        if device == CPU and not self._spans:
+            return None
+        if (key := tuple(map(tied_to, values))) not in twins:
+            bind(self._arguments, values)
+            captured = self._captured if self._spans else [moved(x, device) for x in self._captured]
+            twins[key] = Program(self._source, captured, device, [*key, *map(tied_to, captured)])
+        return twins[key]
 
     def _run(self, values: Sequence[Any]) -> tuple[Array, ...]:
         """The outputs, or the error that says why there are none."""
         outputs: tuple[Array, ...] | None = self._entry(*values)
         if outputs is None:
             values = [conform(value) for value in values]
-            if self._twins is not None and (device := common_device(values)) not in (None, CPU):
-                return self._twin(device, self._twins)._run(values)
+            if self._twins is not None and (twin := self._twin(values, self._twins)):
+                return twin._run(values)
             sizes = self._bind(values)
             outputs = self._attempt(values)
         if outputs is not None:

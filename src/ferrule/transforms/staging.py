@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ferrule.array.conversion import WeakScalar, as_array, is_weak
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, apply_all, node_of, require, runs_now
+from ferrule.array.placement import for_user
 from ferrule.array.size import computed_size
-from ferrule.array.tracing import Trace, Traced
+from ferrule.array.tracing import Trace, Traced, place_of_data, running_at
+from ferrule.engines.devices import CPU, queues
 from ferrule.errors import ArgumentError, UnsupportedError, UnsupportedOperation
-from ferrule.graph import ArrayType, Graph, Node, views
+from ferrule.graph import ArrayType, Graph, Node, reachable, sources, transfers, views
 from ferrule.graph.computed import define_size
 from ferrule.graph.construction import Evaluation, parameter
 from ferrule.graph.node import substituted
 from ferrule.graph.opaque import Opaque
-from ferrule.shapes import Dim, Shape, symbols_of
+from ferrule.shapes import Dim, Shape, Symbol, symbols_of
 from ferrule.transforms.trees import flatten, is_dynamic
 
 
@@ -119,7 +121,7 @@ def stage(fn: Callable[..., Any], args: Sequence[Any], *, eager: bool = False) -
         (WeakScalar if is_weak(x) else Array)(Traced(node, trace))
         for x, node in zip(args, inputs, strict=True)
     ]
-    with trace.running():
+    with trace.running(), for_user():
         values, nesting = take_apart(fn(*stand_ins))
         outputs = tuple(node_of(as_array(value), trace) for value in values)
         captures = list(trace.captures.values())
@@ -156,7 +158,28 @@ def plainly_differ(a: Shape, b: Shape) -> bool:
 class Replay(Evaluation[Array]):
     """Applies a graph's primitives in the current context, be that eager mode or an outer trace."""
 
+    def __init__(self, values: Mapping[Node, Array], sizes: Mapping[Symbol, Dim] | None = None) -> None:
+        super().__init__(values, sizes)
+        self._on_host: dict[Node, bool] = {}
+
     def apply(self, node: Node, operands: Sequence[Array], attrs: dict[str, Any]) -> Any:
+        if queues and runs_now(operands, attrs):
+            with running_at(CPU if self._comes_from_host(node) else None):
+                return self._apply(node, operands, attrs)
+        return self._apply(node, operands, attrs)
+
+    def _comes_from_host(self, node: Node) -> bool:
+        """Whether the last arrays before it that aren't made from nothing include one that belongs on the host."""
+        for new in reachable([node], self._on_host):
+            if new.primitive is transfers.transfer:
+                self._on_host[new] = new.attrs["target"] == CPU
+            elif new.primitive is sources.input_:
+                self._on_host[new] = new in self.values and place_of_data(self.values[new]._data) == CPU
+            else:
+                self._on_host[new] = any(self._on_host[arg] for arg in new.args)
+        return self._on_host[node]
+
+    def _apply(self, node: Node, operands: Sequence[Array], attrs: dict[str, Any]) -> Any:
         several = isinstance(node.primitive, Opaque)
         made = (apply_all if several else apply)(node.primitive, *operands, **attrs)  # type: ignore[arg-type]
         for array in made if isinstance(made, list) else [made]:

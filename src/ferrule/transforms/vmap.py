@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ferrule.array import tracing
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation, require
@@ -41,6 +42,8 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             require(Guard(size, "==", x._shape[0], "the mapped axes must be equally long", "check in_axes"))
 
         def on_one(*members: Any) -> Any:
+            for member, whole in zip(members, batches, strict=True):
+                tracing.places[member._data.node] = tracing.place_of_data(whole._data)
             remaining = iter(members)
             one_args, one_kwargs = nesting.fill(
                 [next(remaining) if flag else x for x, flag in zip(values, flags, strict=True)]

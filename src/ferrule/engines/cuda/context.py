@@ -11,7 +11,7 @@ from ferrule.engines.gpu.queue import Queue
 from ferrule.errors import Error, InternalError, OutOfMemoryError, Phase
 
 _NON_BLOCKING = 1
-_DISABLE_TIMING = 2
+DISABLE_TIMING = 2
 
 
 class Context:
@@ -73,7 +73,7 @@ class Context:
     def precede(self, stream: int) -> None:
         """Make another's stream wait for the work queued so far. The host doesn't."""
         with self.active():
-            event = driver.call("cuEventCreate", _DISABLE_TIMING)
+            event = driver.call("cuEventCreate", DISABLE_TIMING)
             driver.call("cuEventRecord", event, self.stream)
             driver.call("cuStreamWaitEvent", stream, event, 0)
             driver.call("cuEventDestroy", event)  # the driver keeps it until it has happened

@@ -16,6 +16,7 @@ from ferrule.engines.cuda import cooperation, driver, ptx
 from ferrule.engines.cuda.blas import Blas
 from ferrule.engines.cuda.context import Context
 from ferrule.engines.cuda.launches import Function, Issue
+from ferrule.engines.cuda.marks import CudaMark
 from ferrule.engines.cuda.memory import Pool
 from ferrule.engines.cuda.replay import Player
 from ferrule.engines.cuda.solver import Fourier, Solver
@@ -135,6 +136,10 @@ class CudaQueue(Queue):
     def player(self, script: Script, scratch: Sequence[int]) -> Callable[[list[Memory]], None]:
         with self.lock:
             return Player(self, script, scratch)
+
+    def mark(self) -> CudaMark:
+        with self.lock:
+            return CudaMark(self.context)
 
     def wait(self) -> Trap | None:
         if not self.unchecked:

@@ -75,6 +75,33 @@ class Trap(NamedTuple):
     second: int
 
 
+class Mark(abc.ABC):
+    """A point in a queue."""
+
+    @abc.abstractmethod
+    def wait(self) -> None: ...
+
+    @abc.abstractmethod
+    def has_passed(self) -> bool: ...
+
+
+class _ReadBack(Mark):
+    """Where a driver has no events, a download shows that all the work before it is done."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._pending: Queue | None = queue
+
+    def wait(self) -> None:
+        if (queue := self._pending) is not None:
+            queue.check_usable()
+            queue.download(queue.scalar(bytes(4)), np.empty(4, np.uint8))
+        self._pending = None
+
+    def has_passed(self) -> bool:
+        self.wait()
+        return True
+
+
 class Queue(abc.ABC):
     """Nothing waits for the device but `download` and `wait`. Any thread may call any method."""
 
@@ -131,6 +158,11 @@ class Queue(abc.ABC):
 
     @abc.abstractmethod
     def release_memory(self) -> None: ...
+
+    def mark(self) -> Mark:
+        """The point after the work queued so far."""
+        self.check_usable()
+        return _ReadBack(self)
 
     def require(self, dtype: DType) -> None:
         if (status := self.storage_status(dtype)) != PRESENT:
