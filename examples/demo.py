@@ -1,9 +1,10 @@
 """Compile a Gaussian kernel density estimate once, run it at many sizes, and check it against NumPy."""
 
+import argparse
 import math
 import sys
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -28,20 +29,30 @@ def best_time(call: Callable[[], object]) -> float:
     return 1e3 * min(timeit.repeat(call, number=1, repeat=9))
 
 
-def main() -> None:
+def main(arguments: Sequence[str] = ()) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", metavar="D", help="default: %(default)s")
+    device = parser.parse_args(arguments).device
     with_numpy = partial(density, np)
     with_ferrule = fr.jit(partial(density, fr), shapes={"samples": "n", "points": "m"})
     rng = np.random.default_rng(0)
 
-    first = timeit.timeit(lambda: with_ferrule(np.zeros(3), np.zeros(2)), number=1)
+    def moved(*data: Any) -> list[fr.Array]:
+        return [fr.asarray(x, device=device) for x in data]
+
+    def on_device(*arrays: fr.Array) -> fr.Array:
+        """The transfer waits for a GPU, and is nothing on the CPU."""
+        return with_ferrule(*arrays).to_device("cpu")
+
+    first = timeit.timeit(partial(on_device, *moved(np.zeros(3), np.zeros(2))), number=1)
     print(f"A Gaussian kernel density estimate. The first call took {first:.2f} s.\n")
     print(f"{'samples':>8}{'points':>8}{'NumPy ms':>12}{'Ferrule ms':>12}{'speed-up':>10}{'difference':>12}")
     for n, m in SIZES:
         data = rng.standard_normal(n), np.linspace(-3, 3, m)
-        got, want = np.asarray(with_ferrule(*data)), with_numpy(*data)
+        got, want = np.asarray(on_device(*moved(*data))), with_numpy(*data)
         if got.shape != want.shape or not np.allclose(got, want, rtol=1e-12, atol=0):
             sys.exit(f"Ferrule and NumPy disagree on {n} samples and {m} points")
-        theirs, ours = (best_time(partial(fn, *data)) for fn in (with_numpy, with_ferrule))
+        theirs, ours = best_time(partial(with_numpy, *data)), best_time(partial(on_device, *moved(*data)))
         difference = np.abs(got - want).max(initial=0)
         print(f"{n:8}{m:8}{theirs:12.4f}{ours:12.4f}{theirs / ours:9.1f}x{difference:12.0e}")
 
@@ -51,4 +62,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -89,8 +89,9 @@ class Update(NamedTuple):
 class Solver:
     """It always sweeps from left to right, and mirrors the chain in between."""
 
-    def __init__(self, xp: Namespace, sites: int, max_bond: int) -> None:
+    def __init__(self, xp: Namespace, sites: int, max_bond: int, device: str | None = None) -> None:
         self.xp, self.sites, self.max_bond = xp, sites, max_bond
+        self.put = xp.asarray if device is None else partial(xp.asarray, device=device)
         self.lowest_state = xp.jit(
             partial(lowest_state, xp),
             shapes={"left": "a 5 a", "first": "a 2 b", "second": "b 2 c", "right": "c 5 c"},
@@ -104,12 +105,12 @@ class Solver:
         for spin in spins[:1:-1]:
             environments.append(operator[:, :, spin, spin] @ environments[-1])
         # Each side is a stack with the nearest site on top. The sites behind are already mirrored.
-        centre, *ahead = (xp.asarray(np.eye(2)[spin].reshape(1, 2, 1)) for spin in spins)
+        centre, *ahead = (self.put(np.eye(2)[spin].reshape(1, 2, 1)) for spin in spins)
         ahead.reverse()
         lefts, rights = (
-            [xp.asarray(e.reshape(1, 5, 1)) for e in side] for side in ([np.eye(5)[0]], environments)
+            [self.put(e.reshape(1, 5, 1)) for e in side] for side in ([np.eye(5)[0]], environments)
         )
-        operators = xp.asarray(operator), xp.asarray(operator.swapaxes(0, 1).copy())
+        operators = self.put(operator), self.put(operator.swapaxes(0, 1).copy())
         for sweep in range(sweeps):
             behind, operator = [], operators[sweep % 2]
             for site in range(self.sites - 1):
@@ -120,7 +121,7 @@ class Solver:
                 yield Update(sweep, site, float(energy), centre.shape[0])
             centre, ahead = xp.einsum("ask->ksa", centre), behind
             # The last environment holds a site of the next pair. The chain's far end starts the new stack.
-            lefts, rights = [xp.asarray(np.eye(5)[0 if sweep % 2 else 4].reshape(1, 5, 1))], lefts[:-1]
+            lefts, rights = [self.put(np.eye(5)[0 if sweep % 2 else 4].reshape(1, 5, 1))], lefts[:-1]
 
 
 def converge(solver: Solver, sweeps: int) -> list[float]:
@@ -155,13 +156,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--bond", type=int, default=128, help="the most singular values that a bond keeps")
     parser.add_argument("--sweeps", type=int, default=30, help="stop after this many, converged or not")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the convergence; needs matplotlib")
+    parser.add_argument("--device", default="cpu", metavar="D", help="default: %(default)s")
     options = parser.parse_args(arguments)
     if options.sites < 2 or min(options.bond, options.sweeps) < 1:
         parser.error("--sites must be at least 2, and --bond and --sweeps at least 1")
     if options.plot and not find_spec("matplotlib"):
         parser.error("--plot needs matplotlib, which the `examples` extra installs")
 
-    start, solver = time.perf_counter(), Solver(fr, options.sites, options.bond)
+    start, solver = time.perf_counter(), Solver(fr, options.sites, options.bond, options.device)
     energies = converge(solver, options.sweeps)
     compilations = solver.lowest_state.stats.compilations + solver.split_pair.stats.compilations
     print(f"\nTime: {time.perf_counter() - start:.1f} s. Compilations: {compilations}.")

@@ -26,7 +26,7 @@ LAYERS = {"conv1": (16, 1, 3, 3), "conv2": (32, 16, 3, 3), "dense": (10, FEATURE
 def initial_layer(key, shape):
     """A weight scaled so that activations keep their size through `relu`, and a bias."""
     weight = random.normal(key, shape, fr.float32) * math.sqrt(2 / math.prod(shape[1:]))
-    return weight, fr.zeros(shape[0], fr.float32)
+    return weight, fr.zeros(shape[0], fr.float32, device=key.device)
 
 
 def predict(params, images, mask=1):
@@ -49,9 +49,9 @@ def evaluate(params, images, labels):
     return nn.cross_entropy(scores, labels), fr.mean(fr.argmax(scores, axis=1) == labels)
 
 
-def train(images, labels, held_out, seed):
+def train(images, labels, held_out, seed, device="cpu"):
     """The loss of each step, and the held-out loss and accuracy after each epoch."""
-    init_key, order_key, dropout_key = random.split(random.key(seed), 3)
+    init_key, order_key, dropout_key = random.split(random.key(seed).to_device(device), 3)
     keys = random.split(init_key, len(LAYERS))
     params = {
         name: initial_layer(key, shape) for key, (name, shape) in zip(keys, LAYERS.items(), strict=True)
@@ -69,14 +69,14 @@ def train(images, labels, held_out, seed):
         loss, grads = dist.all_reduce(fr.value_and_grad(loss_share)(params, images, labels, mask, batch_size))
         return *optimizer.step(params, optim.clip_by_global_norm(grads, 1.0), state), loss
 
-    losses, scores = [], []
+    losses, scores, held_out = [], [], [fr.asarray(x, device=device) for x in held_out]
     for epoch in track(range(EPOCHS), "Training", disable=dist.rank() > 0):
         order = np.asarray(random.permutation(random.fold_in(order_key, epoch), len(images)))
         for start in starts:
             batch = order[start : start + BATCH]
             rows = np.array_split(np.arange(len(batch)), dist.size())[dist.rank()]
-            own = batch[rows]
-            params, state, loss = step(params, state, images[own], labels[own], rows, len(batch))
+            own = [fr.asarray(x, device=device) for x in (images[batch[rows]], labels[batch[rows]], rows)]
+            params, state, loss = step(params, state, *own, len(batch))
             losses.append(float(loss))
         scores.append([float(value) for value in evaluate(params, *held_out)])
     if dist.rank() == 0:
@@ -100,6 +100,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, default=Path("loss.png"), help="where the plot goes")
+    parser.add_argument("--device", default="cpu", metavar="D", help="default: %(default)s")
     args = parser.parse_args(argv)
 
     digits = load_digits()
@@ -107,7 +108,7 @@ def main(argv=None):
     images, test_images, labels, test_labels = train_test_split(
         pixels, digits.target, test_size=0.25, stratify=digits.target, random_state=0
     )
-    losses, scores = train(images, labels, (test_images, test_labels), args.seed)
+    losses, scores = train(images, labels, (test_images, test_labels), args.seed, args.device)
     if dist.rank() > 0:
         return
     print(f"Held-out accuracy: {scores[-1, 1]:.1%} of {len(test_labels)} images.")

@@ -166,6 +166,7 @@ NOT_DIFFERENTIABLE = {
     "it checks integers or sizes": (
         "check_index check_exponent check_count check_label check_fits define_size require"
     ),
+    "it takes two devices, so tests/devices has its derivatives": "transfer",
     "it stops derivatives on purpose": "detach",
     "a hand-written kernel gets its rule from custom_jvp or custom_vjp": "kernel",
     "it is gone before a graph can be differentiated again": "adjoint_of",

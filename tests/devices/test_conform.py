@@ -1,6 +1,8 @@
 """`ferrule conform` and `ferrule devices`. FERRULE_TEST_ALL=1 runs every dtype on each GPU."""
 
+import importlib
 import os
+import pkgutil
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +15,13 @@ from ferrule.conformance.case import Batch, Case, applying
 from ferrule.graph import PRIMITIVES
 from ferrule.kernels import library
 from ferrule.schedule import prepare, reductions
+from ferrule.schedule.attention import find_attention
+
+for package in pkgutil.iter_modules(fr.__path__):
+    if package.ispkg:  # each may define primitives
+        importlib.import_module(f"ferrule.{package.name}")
+#: Taken now, before any test defines one of its own.
+BUILT_IN = set(PRIMITIVES)
 
 #: It only exists between differentiation and transposition. The other is no work of an engine's.
 NEVER_COMPILED = {"adjoint_of", "transfer"}
@@ -24,8 +33,9 @@ def test_every_primitive_and_library_kernel_has_a_case():
         reductions.split_long_reductions(prepare(graph, "cpu")[0], reductions.cut_for_threads)
         for graph in graphs
     ]
+    graphs += [find_attention(graph, lambda sizes: True) for graph in graphs]
     nodes = [node for graph in graphs for node in graph.nodes]
-    assert {node.primitive.name for node in nodes} == PRIMITIVES.keys() - NEVER_COMPILED
+    assert {node.primitive.name for node in nodes} == BUILT_IN - NEVER_COMPILED
     names = {
         case.name.removeprefix("tiled ") for b in EVERY_PRIMITIVE if b.group == "kernels" for case in b.cases
     }

@@ -19,6 +19,7 @@ import ferrule as fr
 from ferrule.conformance import batches
 from ferrule.dtypes import ALL, EXTENDED, as_dtype
 from ferrule.engines import cuda
+from ferrule.engines.cuda.ptx import OLDEST, to_ptx
 from ferrule.graph import ArrayType
 from ferrule.kernels.library.catalogue import examples
 from ferrule.schedule import prepare
@@ -87,4 +88,4 @@ def test_the_assembler_refuses_damaged_text(tmp_path):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_library_kernel_assembles(name, tmp_path):
-    assert complaints([KERNELS[name].emit("ptx")], tmp_path) == []
+    assert complaints([to_ptx(KERNELS[name]._current().launchable.lowered.verified, OLDEST)], tmp_path) == []

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ferrule.conformance.case import Case, applying
-from ferrule.conformance.samples import anything, pairs
+from ferrule.conformance.samples import anything, moderate, pairs
 from ferrule.dtypes import KNOWN, DType, bool_
 from ferrule.graph import PRIMITIVES, Data, elementwise
 from ferrule.graph.elementwise import Elementwise
+from ferrule.ir.operations import fma
 
 #: They come from the math library. Every other real function is rounded correctly, and must give NumPy's bits.
 _APPROXIMATE = {
@@ -26,13 +27,15 @@ def _ulps(name: str, dtype: DType) -> float:
     if dtype.kind == "c":
         # The error of a complex power grows with the size of `w * log(z)`.
         return 64 if name == "pow" else 8 * (name in _COMPLEX_FORMULAS)
-    return (1 if dtype.is_narrow else 5) * (name in _APPROXIMATE)
+    return 1 if name == "fma" else (1 if dtype.is_narrow else 5) * (name in _APPROXIMATE)
 
 
 def _operands(primitive: Elementwise, dtype: DType) -> tuple[Data, ...]:
     first, second = pairs(dtype)
     if primitive is elementwise.where:
         return anything(bool_, first.shape), first, second
+    if primitive is fma:  # where a device emulates it, nothing is promised near underflow
+        return tuple(moderate(dtype, first.shape, seed) for seed in range(3))
     if primitive is elementwise.pow_ and dtype.kind == "i":  # `check_exponent` has refused the rest
         return first, elementwise.maximum.run(second, np.zeros_like(second))
     return (first, second)[: primitive.arity]

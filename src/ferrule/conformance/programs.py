@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ferrule import fft, linalg, special
+from ferrule import fft, linalg, nn, special
 from ferrule.array import namespace as xp
 from ferrule.array.dispatch import apply_all
 from ferrule.conformance.case import Case, applying
 from ferrule.conformance.samples import anything, moderate, steady
-from ferrule.dtypes import DType, bool_, float32
+from ferrule.dtypes import DType, bool_, float32, uint1
 from ferrule.graph import calls
 from ferrule.quantization import quantize
 from ferrule.transforms.control import cond, scan, while_loop
@@ -53,10 +53,17 @@ def _turn_until(count: Any, x: Any) -> Any:
 def family_cases(dtype: DType) -> Iterator[Case]:
     if dtype.kind == "f" and not dtype.is_narrow:
         yield Case("decomposed", special.expit, [moderate(dtype, (1001,))], ulps=8)
+        yield Case("attention", _attend, [steady(dtype, (2, 131, 8), seed) for seed in range(3)], ulps=32)
+    if dtype is uint1:
+        yield applying("xor_popcount", anything(dtype, (19, 203)), anything(dtype, (37, 203), 1))
     if dtype is float32:
         for format in ("q4_0", "q8_0"):
             blocks = np.asarray(quantize(steady(dtype, (19, 256), 1), format).data)
             yield applying("block_product", steady(dtype, (3, 256)), blocks, format=format, ulps=32)
+
+
+def _attend(queries: Any, keys: Any, values: Any) -> Any:
+    return nn.softmax(queries @ keys.mT * 0.125, axis=-1) @ values
 
 
 def library_call_cases(dtype: DType) -> Iterator[Case]:

@@ -13,7 +13,7 @@ import numpy as np
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.placement import common_device, moved
-from ferrule.engines.devices import CPU, Device
+from ferrule.engines.devices import CPU, Device, as_device
 from ferrule.errors import (
     ExtensionError,
     MissingExtensionError,
@@ -37,8 +37,16 @@ from ferrule.transforms.trees import flatten
 
 
 class LoadedFunction(FunctionProgram):
-    def __init__(self, recording: Recording, signature: Signature, device: Device | None) -> None:
-        _move(recording.captured, device or CPU)
+    def __init__(
+        self,
+        recording: Recording,
+        signature: Signature,
+        homes: Sequence[tuple[Array, str]],
+        device: Device | None,
+    ) -> None:
+        """`homes` has the device of each captured array, if the program names devices."""
+        for array, home in homes or [(array, device or CPU) for array in recording.captured]:
+            _move([array], as_device(home))
         super().__init__(recording, signature, None, device)  # type: ignore[arg-type]
         self._signature = signature
 
@@ -52,7 +60,7 @@ class LoadedFunction(FunctionProgram):
     def _run(self, values: Sequence[Any]) -> tuple[Array, ...]:
         """A captured array that the program changes is one array, which follows the calls from device to device."""
         changed = [self._captured[i - len(values)] for i in self._recording.changed if i >= len(values)]
-        if changed and self._twins is not None:
+        if changed and self._twins is not None and not self._spans:
             _move(changed, common_device(values) or CPU)
         return super()._run(values)
 
@@ -110,10 +118,9 @@ def _reading(document: dict[str, Any], reader: GraphReader) -> Callable[[Device 
     need(all(type(i) is int for i in changed) and len(changed) <= len(graph.outputs), "an output is missing")
     result = signatures.read_result(function["result"], reader, len(graph.outputs))
     signature = Signature(function["signature"], [node.attrs["name"] for node in graph.inputs[:count]])
-    homes = [*zip(captured, map(str, function.get("devices", ["cpu"] * len(captured))), strict=True)]
-    return lambda: LoadedFunction(
-        Recording(graph, [x.to_device(device) for x, device in homes], *flatten(result), changed), signature
-    )
+    homes = [*zip(captured, map(str, function["devices"]), strict=True)] if "devices" in function else []
+    recording = Recording(graph, captured, *flatten(result), changed)
+    return functools.partial(LoadedFunction, recording, signature, homes)
 
 
 @contextlib.contextmanager

@@ -23,8 +23,8 @@ from ferrule.errors import (
     UnsupportedOperation,
 )
 from ferrule.errors.sites import public
-from ferrule.ir.collector import collector_paused
 from ferrule.graph import Data, Graph, transfers
+from ferrule.ir.collector import collector_paused
 from ferrule.options import Options
 from ferrule.schedule import prepare
 from ferrule.shapes import Values
@@ -60,9 +60,10 @@ class Program:
         self._twins: dict[tuple[Device | None, ...], Program] | None = None if device else {}
         self._arguments = graph.inputs[: len(graph.inputs) - len(captured)]
         self._devices = [self._device] * len(graph.inputs)
-        named = {*transfers.targets([graph]), *filter(None, places)}
+        places = places or [*(device if x.shape else None for x in self._arguments), *map(tied_to, captured)]
+        named = transfers.targets([graph])
         #: Its parts run on several devices, or may if it is given arrays that aren't on the CPU.
-        self._spans = bool(named - {self._device}) or bool(named and not device)
+        self._spans = bool({*named, *filter(None, places)} - {device} if device else named)
         try:
             constants = self._load_parts(places) if self._spans else self._load()
         except Error as error:
