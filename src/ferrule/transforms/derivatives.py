@@ -116,8 +116,8 @@ class Pullback:
         replay.values.update(zip(self._seeds, seeds, strict=True))
         found = iter(self._graph.outputs[len(self.outputs) :])
         wanted = [next(found) if is_inexact(node) else node.like(0) for node in self._inputs]
-        pairs = zip(replay.results(wanted, self._graph.effects), self._devices, strict=True)
-        return [moved(x, device) if device else x for x, device in pairs]  # a zero is made from nothing
+        homes = zip(replay.results(wanted, self._graph.effects), self._devices, strict=True)
+        return [moved(x, device) if device else x for x, device in homes]  # a zero is made from nothing
 
 
 def split_aux(staged: Staged, has_aux: bool) -> tuple[Nesting, int]:

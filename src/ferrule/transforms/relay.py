@@ -42,7 +42,9 @@ class Relay(Executable):
         self._graph = graph
         self._devices = [as_device(place) for place in places]
         self._segments, self._outputs = cut(graph, places, default)
-        self._programs = [s.graph and build(s.graph, (), as_device(s.device)) for s in self._segments]
+        self._programs = [
+            build(s.graph, (), as_device(s.device)) if s.graph else None for s in self._segments
+        ]
         self._last_use = {node: i for i, segment in enumerate(self._segments) for node in segment.takes}
         self.from_disk = all(program._executable.from_disk for program in self.programs)
 
