@@ -277,7 +277,7 @@ def test_the_users_own_error_passes_through():
 
 
 def test_a_fault_in_the_compiler_is_an_internal_error(monkeypatch):
-    monkeypatch.setattr("ferrule.transforms.program.prepare", lambda graph: {}["broken"])
+    monkeypatch.setattr("ferrule.transforms.program.prepare", lambda *args: {}["broken"])
     with pytest.raises(E.InternalError) as caught:
         adder()
     assert (caught.value.phase, type(caught.value.__cause__)) == (COMPILE, KeyError)
