@@ -65,8 +65,9 @@ def cpu_seconds(work):
 
 
 def best_seconds(*works):
-    """They take turns, so that a slow moment of the machine falls on all alike."""
-    return np.min([[timeit.timeit(work, number=3) / 3 for work in works] for _ in range(9)], axis=0)
+    """They take turns, so that a slow moment falls on all alike. A pause lets the last one's threads stop spinning."""
+    turns = [[timeit.timeit(work, lambda: time.sleep(0.1), number=5) / 5 for work in works] for _ in range(7)]
+    return np.min(turns, axis=0)
 
 
 def straight_line(statements):

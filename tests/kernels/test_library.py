@@ -51,6 +51,7 @@ def test_sums_scans_histograms_and_compaction():
         same(library.reduce(x), x.sum())
         same(library.prefix_scan(x), x.cumsum())
         same(library.histogram(x, 100), np.bincount(x, minlength=100))
+        same(library.histogram((x * 5).astype(np.uint8), 256), np.bincount(x * 5 % 256, minlength=256))
         same(library.compact(x, x % 3 == 0), x[x % 3 == 0])
     with pytest.raises(IndexError, match=r"^histogram") as caught:
         library.histogram(np.array([3, 100]), 100)

@@ -187,3 +187,20 @@ def test_the_explanation_runs_from_the_barrier_to_the_value():
     assert (fault["code"], fault["phase"], fault["line"]) == ("V010", "memory", 10)
     assert list(dict.fromkeys(note["line"] for note in fault["notes"])) == [9, 8, 7, 4, 10]
     assert len(report.to_dict()["trace"]) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "j = fr.int8(0) | for q in range(len(c)): |   if j < 64: s[j] = 0 |   j += 1",
+        "j = 1 | while j < n: |   s[min(j, 63)] = 0 |   j *= 2",
+        "j = 0 | for q in range(n): |   if q % 2: continue |   j += 2 |   if q < 64: s[j] = 0",
+        "s[min(abs(n), 63)] = 0",
+        "if n <= 64: s[63 % n] = 0",
+        "if n > 0 and c[0] > 0: s[min(n * c[0], 63)] = 0",
+        "if 0 <= g[0] < 64: g[0] = 99; s[g[0]] = 0",
+    ],
+)
+def test_an_index_that_only_looks_safe_is_not_proved(body):
+    """Most of them wrap around."""
+    assert any(" s " in fault.message for fault in k.verify(kernel(body, workgroup=1)).reasons["bounds"])

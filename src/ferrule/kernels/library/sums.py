@@ -10,7 +10,7 @@ from ferrule.array import namespace as fr
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation
 from ferrule.array.size import as_int
-from ferrule.dtypes import DType, int32, int64
+from ferrule.dtypes import DType, int32, int64, uint8, uint16
 from ferrule.errors import ArgumentError
 from ferrule.kernels.arguments import Blank
 from ferrule.kernels.library.operands import compiled, operand, pieces
@@ -21,6 +21,7 @@ _HISTOGRAM_CHUNK = 1 << 17
 #: More chunks than any memory holds.
 _WHOLE = 1 << 30
 _MAX_BINS = 1 << 13
+_COPIES = 8
 _WIDTH = k.SUBGROUP_SIZE
 
 
@@ -69,19 +70,28 @@ def scan_kernel(dtype: DType, chunk: int = CHUNK) -> Any:
 
 @functools.cache
 def histogram_kernel(dtype: DType, bins: int) -> Any:
+    # Updates of one counter wait for each other, so neighbours take different copies of it. That moves the
+    # index past the check of its range, which only bytes with a bin each can do without.
+    copies = _COPIES if dtype is uint8 and bins == 256 else 1
+    stride = bins + copies - 1
+
     @k.kernel(workgroup=_WIDTH)
-    def count_values(x: k.In[dtype], counts: k.InOut[int64]) -> None:
-        k.requires(len(counts) == bins)
-        local = k.shared(int32, bins)
+    def count_values(x: k.In[dtype], counts: k.Out[int32, 2]) -> None:
+        k.requires(counts.shape[0] == k.group_count(0) and counts.shape[1] == bins)
+        local = k.shared(int32, copies * stride)
         t, start = k.local_id(0), k.group_id(0) * _HISTOGRAM_CHUNK
-        for b in range(t, bins, _WIDTH):
+        for b in range(t, copies * stride, _WIDTH):
             local[b] = 0
         k.barrier()
+        first = uint16(t % copies * stride)
         for i in range(start + t, min(start + _HISTOGRAM_CHUNK, len(x)), _WIDTH):
-            k.atomic_add(local, x[i], 1)
+            k.atomic_add(local, x[i] if copies == 1 else first + x[i], 1)
         k.barrier()
         for b in range(t, bins, _WIDTH):
-            k.atomic_add(counts, b, local[b])
+            total = 0
+            for copy in range(copies):
+                total += local[copy * stride + b]
+            counts[k.group_id(0), b] = total
 
     return count_values
 
@@ -136,6 +146,6 @@ def histogram(x: Any, bins: int) -> Array:
 
 @compiled("bins", x="n")
 def _histogram(x: Array, bins: int) -> Array:
-    counts = fr.zeros(bins, dtype=int64)
-    histogram_kernel(x.dtype, bins).launch(x, counts, groups=pieces(x.shape[0], _HISTOGRAM_CHUNK))
-    return counts
+    groups = pieces(x.shape[0], _HISTOGRAM_CHUNK)
+    counts = histogram_kernel(x.dtype, bins).launch(x, Blank((groups, bins)), groups=groups)
+    return fr.sum(counts, axis=0, dtype=int64)
