@@ -185,6 +185,8 @@ def main(arguments: list[str] | None = None) -> None:
         generate(options)
     except (InputError, OSError, fr.Error) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -43,11 +43,14 @@ class Config:
             return np.asarray(value).item()
 
         heads = setting("attention.head_count")
+        width = setting("attention.key_length", setting("embedding_length") // heads)
+        if setting("rope.dimension_count", width) != width:
+            raise InputError("the model rotates only a part of each head, and this example all of it")
         return Config(
             layers=setting("block_count"),
             heads=heads,
             shared_heads=setting("attention.head_count_kv", heads),
-            head_width=setting("attention.key_length", setting("embedding_length") // heads),
+            head_width=width,
             context=setting("context_length"),
             epsilon=setting("attention.layer_norm_rms_epsilon"),
             rope_base=setting("rope.freq_base", 10000.0),

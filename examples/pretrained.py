@@ -1,4 +1,4 @@
-"""Reading a BERT model as the Hugging Face Hub lays it out: its config, its weights and its tokenizer."""
+"""Finding a model as the Hugging Face Hub lays it out, and reading a BERT's config, weights and tokenizer."""
 
 import json
 from dataclasses import dataclass, fields
@@ -10,7 +10,15 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 import ferrule as fr
 
-FILES = ["*config.json", "tokenizer.json", "vocab.txt", "chat_template.jinja", "model.safetensors*"]
+FILES = [
+    "config.json",
+    "generation_config.json",
+    "model.safetensors*",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+    "chat_template.jinja",
+]
 SHARDS = "model-*-of-*.safetensors"
 #: Settings that change the architecture, each with the one value that the example implements.
 REQUIRED = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}

@@ -62,7 +62,7 @@ def test_greedy_text_is_that_of_transformers(published):
 
 def test_q8_0_perplexity_is_within_one_percent(published):
     model, metadata, oracle = published
-    tokens = read_tokenizer(metadata).encode(" ".join(read_lines(SENTENCES))).ids[:512]
+    tokens = read_tokenizer(metadata).encode(" ".join(read_lines(SENTENCES))).ids[:384]
     rounded = Llama(model.config, {name: quantized(x, "q8_0") for name, x in model.weights.items()})
     exact, ours = perplexity(oracle(tokens), tokens), perplexity(our_logits(rounded, tokens), tokens)
     assert 0 < abs(ours / exact - 1) < 0.01

@@ -1,5 +1,6 @@
 """Quantized arrays as operands, as arguments and under the transforms."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -126,3 +127,14 @@ def test_rows_of_no_elements():
 def test_misuse_is_refused_by_name(misuse, message):
     with pytest.raises(fr.Error, match=message):
         misuse()
+
+
+def test_it_is_a_value():
+    data = fr.asarray(Q.data, copy=True)
+    q = fr.QuantizedArray(data, "q4_0")
+    row = q[1]
+    data[1] = 0
+    np.testing.assert_array_equal(fr.dequantize(copy.deepcopy(q)), VALUES)
+    np.testing.assert_array_equal(fr.dequantize(row), VALUES[1])
+    with pytest.raises(IndexError, match="whole rows"):
+        list(row)

@@ -18,7 +18,7 @@ from ferrule.dtypes import float32
 from ferrule.errors import FileError
 from ferrule.errors.sites import public
 from ferrule.io.faults import as_path, damage_reported, damaged, system_errors_reported
-from ferrule.io.llama_tokenizer import as_metadata
+from ferrule.io.llama_tokenizer import ABSENT, as_metadata
 from ferrule.io.reading import load
 
 _FAMILY = ("llama", "mistral")
@@ -71,8 +71,8 @@ def load_llama(folder: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[s
     arrays = _tensors(folder, config)
     if divisors is not None:
         arrays["rope_freqs.weight"] = asarray(divisors, dtype=float32)
-    with damage_reported(folder / "tokenizer.json", *_BAD_SETTING):
-        metadata |= as_metadata(_text(folder / "tokenizer.json"), config["vocab_size"])
+    with damage_reported(tokenizer := folder / "tokenizer.json", *_BAD_SETTING):
+        metadata |= as_metadata(_text(tokenizer), config["vocab_size"]) if tokenizer.exists() else ABSENT
     with damage_reported(folder, *_BAD_SETTING):
         return arrays, metadata | _chat_metadata(folder, config)
 

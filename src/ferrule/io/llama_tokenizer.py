@@ -12,6 +12,7 @@ from ferrule.errors import UnsupportedError, UnsupportedOperation
 
 #: GGUF's place for the whole of a `tokenizer.json`.
 WHOLE = "tokenizer.huggingface.json"
+ABSENT = {"tokenizer.ggml.model": "none"}
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = range(1, 6)
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 
@@ -41,7 +42,7 @@ def as_metadata(text: str, size: int) -> dict[str, Any]:
     model, steps = tokenizer["model"], tokenizer.get("pre_tokenizer") or {}
     names = [name for name, known in _SPLITTERS.items() if known == steps.get("pretokenizers", [steps])]
     if model.get("type") != "BPE" or tokenizer.get("normalizer") or not names:
-        return {WHOLE: text, "tokenizer.ggml.model": "none"}
+        return {WHOLE: text, **ABSENT}
     entries = {number: (token, _NORMAL) for token, number in model["vocab"].items()}
     for added in tokenizer.get("added_tokens", ()):
         entries[added["id"]] = added["content"], _CONTROL if added["special"] else _USER_DEFINED
@@ -71,7 +72,7 @@ def tokenizer_json(metadata: Mapping[str, Any]) -> str:
         raise UnsupportedError(
             f"the tokenizer's model is {kind!r} and its pre-tokenizer {splitter!r}",
             reason=UnsupportedOperation("tokenizer_json"),
-            fix=f"use a file whose model is 'llama', or 'gpt2' with one of {', '.join(_SPLITTERS)}",
+            fix=f"use a model with a tokenizer.json, or 'llama', or 'gpt2' with one of {', '.join(_SPLITTERS)}",
         )
     vocabulary = {token: number for number, token in enumerate(own["tokens"])}
     parts = _sentence_pieces(own, vocabulary) if kind == "llama" else _byte_pairs(own, vocabulary)

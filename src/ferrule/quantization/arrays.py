@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from ferrule.array.conversion import as_array, is_operand
@@ -22,7 +23,7 @@ from ferrule.quantization.formats import Format, as_format
 from ferrule.quantization.primitives import block_product, decoding
 from ferrule.shapes import Guard, Shape, floordiv, mod
 from ferrule.transforms.jit import Jitted, jit
-from ferrule.transforms.staging import Replay
+from ferrule.transforms.staging import Replay, held_apart
 from ferrule.transforms.trees import register
 
 _DEQUANTIZE = "take its values with fr.dequantize"
@@ -49,7 +50,7 @@ class QuantizedArray(Encoded):
         _require_whole_blocks(
             held._shape, blocks.nbytes, f"{blocks.name} has blocks of {blocks.nbytes} bytes"
         )
-        self._data_bytes, self._format, self._transposed = held, blocks, False
+        self._data_bytes, self._format, self._transposed = held_apart(held), blocks, False
 
     @property
     def data(self) -> Array:
@@ -104,7 +105,7 @@ class QuantizedArray(Encoded):
         taken = sum(map(_axes_taken, items))
         if self._transposed or taken >= self.ndim:
             raise IndexingError("a quantized array is indexed only by whole rows", fix=_DEQUANTIZE)
-        return _made((self._format, False), [self.data[key].copy()])
+        return _made((self._format, False), [held_apart(self.data[key])])
 
     @operation
     def __rmatmul__(self, x: Any) -> Any:
@@ -126,6 +127,9 @@ class QuantizedArray(Encoded):
 
     def __len__(self) -> int:
         return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[QuantizedArray]:
+        return map(self.__getitem__, range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise DTypeError(f"a {self.format} array can't be used here as it is", fix=_DEQUANTIZE)

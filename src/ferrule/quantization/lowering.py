@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ferrule.dtypes import float32
 from ferrule.graph import Node
 from ferrule.quantization import gpu
 from ferrule.quantization.formats import FORMATS, Format
 from ferrule.quantization.kernels import Share, matrix_kernel, vector_kernel
 from ferrule.quantization.primitives import block_product
 from ferrule.schedule import cost
+from ferrule.schedule.cpu.policy import CpuPolicy
 from ferrule.schedule.custom import lowers
 from ferrule.schedule.plan import Launch, Work, choose
 from ferrule.schedule.planner import Planner
@@ -17,7 +19,7 @@ from ferrule.shapes import Dim, ceildiv, floordiv
 
 #: Up to this many rows of `x`, decoding again for each is cheaper than a trip through the cache.
 _FEW_ROWS = 2
-#: A CPU's rows of `x` stay in its second-level cache. A GPU wants many small workgroups.
+#: The rows of `x` stay in the second-level cache. Wider vectors have more lanes.
 _ON_CPU = Share(lanes=8, rows=16, height=96)
 
 
@@ -27,7 +29,9 @@ def _block_product(planner: Planner, node: Node, operands: Sequence[int], result
         return gpu.lower_block_product(planner, node, operands, results)
     (height, depth), rows = node.args[0].shape, node.args[1].shape[0]
     format = FORMATS[node.attrs["format"]]
-    planner.steps.append(_launch(format, _ON_CPU, (*operands, *results), height, rows, depth))
+    native = planner.policy.machine.lanes(float32) if isinstance(planner.policy, CpuPolicy) else 0
+    share = _ON_CPU._replace(lanes=max(_ON_CPU.lanes, native))
+    planner.steps.append(_launch(format, share, (*operands, *results), height, rows, depth))
 
 
 def _launch(
