@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ferrule.dtypes import bool_, int64
+from ferrule.dtypes import bool_, float32, int64, uint8
 from ferrule.dtypes.promotion import DEFAULTS
 from ferrule.errors import Site
 from ferrule.graph import (
@@ -35,6 +35,7 @@ from ferrule.graph.control import cond, scan, while_
 from ferrule.graph.node import Typed
 from ferrule.graph.opaque import Opaque
 from ferrule.kernels.launch import kernel_call
+from ferrule.quantization.primitives import BlockProduct
 from ferrule.schedule.reductions import Partial
 from ferrule.shapes import Dim, Expr, Guard, Shape, Symbol, minimum
 from ferrule.shapes.evaluate import INT64_MAX
@@ -229,6 +230,12 @@ def _matmul(work: Sound, a: Node, b: Node) -> None:
     need(a.dtype is b.dtype, "the factors have two dtypes")
     work.same_shape(a.shape[:-2], b.shape[:-2])
     need(len(a.shape) == len(b.shape), "the factors have two ranks")
+
+
+@_checks(BlockProduct)
+def _block_product(work: Sound, x: Node, data: Node, *, format: str) -> None:
+    kinds = [(len(arg.shape), arg.dtype) for arg in (x, data)]
+    need(kinds == [(2, float32), (2, uint8)], "a quantized product has the wrong operands")
 
 
 @_checks(ordering.Ordering)
