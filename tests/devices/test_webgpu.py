@@ -18,7 +18,9 @@ from on_device import (
 import ferrule as fr
 from ferrule import kernels as k
 from ferrule.dtypes.status import StorageState
+from ferrule.engines import devices
 from ferrule.engines.devices import queue_for
+from ferrule.engines.gpu.engine import GpuEngine
 from ferrule.engines.gpu.queue import Run
 from ferrule.errors import UnsupportedError, UnsupportedOperation
 from ferrule.ir import nodes as ir
@@ -55,15 +57,40 @@ def test_a_loose_division_and_root_are_noticed_and_corrected(lesser, monkeypatch
     assert_like_numpy(apply_all(queue, fr.float32, operations, values), lambda name: 0)
 
 
-def test_float64_is_refused_with_its_status(lesser):
-    queue = lesser(**PLAIN)
-    assert [d for d in (*REAL, fr.complex64, fr.complex128) if queue.storage_status(d).reason] == [
-        fr.float64,
-        fr.complex128,
+def test_values_of_float64_are_exact_without_the_feature(lesser):
+    queue, rng = lesser(float64=False, fused=()), np.random.default_rng(0)
+    names = ("add", "subtract", "multiply", "divide", "sqrt", "floor", "less", "equal", "less_equal")
+    operations = operations_on(fr.float64, lambda operation: operation.name in names)
+    operations += conversions_of(fr.float64, [fr.float32, fr.int64, fr.uint64, fr.int8])
+    anything = rng.integers(0, 1 << 64, 40, np.uint64).view(np.float64)
+    near = [
+        scale * (1 + rng.integers(0, 9, 6) * 2.0**-52) for scale in (1, -1, 2.0**-53, 1e-40, 1e-160, 1e-308)
     ]
-    with pytest.raises(fr.errors.StorageError) as caught:  # even where no buffer has it
-        list(apply_all(queue, fr.float32, [("cast", fr.float64, 1)], np.ones(1, np.float32)))
-    assert caught.value.status.state is StorageState.IMPOSSIBLE
+    values = np.concatenate([awkward_values(fr.float64), anything, *near])
+    assert_like_numpy(apply_all(queue, fr.float64, operations, values), lambda name: 0)
+    for dtype in (fr.float32, fr.int64, fr.uint64):
+        results = apply_all(queue, dtype, [("cast", fr.float64, 1)], awkward_values(dtype))
+        assert_like_numpy(results, lambda name: 0)
+
+
+def test_an_adapter_with_no_features_runs_float32_and_refuses_float64(webgpu, lesser, monkeypatch):
+    queue = lesser(**PLAIN)
+    monkeypatch.setitem(devices.queues, webgpu, queue)
+    monkeypatch.setitem(devices.started, webgpu, GpuEngine(queue))
+    f = fr.jit(lambda x, rate: fr.cumulative_sum(x * (1 - rate)) + fr.mean(x), shapes={"x": "n"})
+    x = np.arange(9, dtype=np.float32)
+    found = f(fr.asarray(x, device=webgpu), 0.25).to_device("cpu")
+    np.testing.assert_array_equal(found, np.cumsum(x * 0.75) + 4, strict=True)
+    widen = fr.jit(lambda x: fr.astype(x, fr.complex128))
+    decay, moved = fr.jit(lambda x, rate: x * 0.9**rate), fr.asarray(x, device=webgpu)
+    for refused in (
+        lambda: fr.asarray([1.0], device=webgpu),
+        lambda: widen(moved),
+        lambda: decay(moved, 0.5),
+    ):
+        with pytest.raises(fr.errors.StorageError) as caught:
+            refused()
+        assert caught.value.status.state is StorageState.IMPOSSIBLE
 
 
 def one_statement(write, workgroup=4, *buffers):

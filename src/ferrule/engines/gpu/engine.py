@@ -42,8 +42,8 @@ class GpuEngine(Engine):
         return GpuExecutable(queue, plan, kernels, from_disk=cached is not None)
 
     def _check_support(self, plan: Plan) -> None:
-        numbers = {i for i, node in enumerate(plan.graph.inputs) if node.attrs.get("number")}
-        for dtype in {kind.dtype for i, kind in enumerate(plan.buffers) if i not in numbers}:
+        # Its inputs are on the device already, and whether a kernel can compute a value is for `translate` to say.
+        for dtype in {node.dtype for node in plan.graph.outputs}:
             self.queue.require(dtype)
         for step in walk(plan.steps):
             if isinstance(step, Foreign) and routine_for(step.node, self.queue.device) is None:

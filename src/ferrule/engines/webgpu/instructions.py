@@ -20,10 +20,10 @@ _NATIVE = {bool_: "bool"} | {d: d.token for d in (int32, uint32, int64, uint64, 
 
 #: For each float, its `hide`, and its constants from their bits.
 HIDE = {
-    float32: """\
+    "f32": """\
 fn float_f32(a: u32) -> f32 { return bitcast<f32>(a + zero); }
 fn hide_f32(a: f32) -> f32 { return float_f32(bitcast<u32>(a)); }""",
-    float64: """\
+    "f64": """\
 fn float_f64(a: u64) -> f64 { return bitcast<f64>(a + u64(zero)); }
 fn hide_f64(a: f64) -> f64 { return float_f64(bitcast<u64>(a)); }""",
 }
@@ -31,6 +31,11 @@ fn hide_f64(a: f64) -> f64 { return float_f64(bitcast<u64>(a)); }""",
 
 def is_pair(dtype: DType, target: Target) -> bool:
     return dtype in (int64, uint64) and not target.int64
+
+
+def is_soft(dtype: DType, target: Target) -> bool:
+    """Whether it is a float that the adapter lacks, which is then held as the integer of its bits."""
+    return dtype is float64 and not target.float64
 
 
 def is_small(dtype: DType) -> bool:
@@ -48,6 +53,7 @@ def unsigned(dtype: DType) -> DType:
 
 
 def type_of(dtype: DType, target: Target) -> str:
+    dtype = uint64 if is_soft(dtype, target) else dtype
     return PAIR if is_pair(dtype, target) else str(_NATIVE[word_of(dtype)])
 
 
@@ -57,8 +63,8 @@ def literal(value: Any, dtype: DType, target: Target) -> str:
     if dtype.kind == "f":  # as bits, since WGSL has no way to write an infinity or a NaN
         with np.errstate(all="ignore"):
             code = int(np.array(value, dtype.numpy).view(f"u{dtype.itemsize}"))
-        if is_small(dtype):
-            return f"{code:#x}u"
+        if is_small(dtype) or is_soft(dtype, target):
+            return literal(code, unsigned(dtype), target)
         return f"float_{dtype.token}({code:#x}{'lu' if dtype is float64 else 'u'} /* {value} */)"
     if is_pair(dtype, target):
         return f"{PAIR}({value & 0xFFFFFFFF}u, {value >> 32 & 0xFFFFFFFF}u)"
@@ -111,14 +117,14 @@ _WORDS = {
 def instruction(name: str, operand: DType, result: DType, target: Target) -> str | None:
     """The operation as a WGSL expression, if there is one. `operand` is the dtype of the first."""
     source, goal = type_of(operand, target), type_of(result, target)
-    hide = f"hide_{goal}({{}})" if result in HIDE else "{}"
+    hide = f"hide_{goal}({{}})" if goal in HIDE else "{}"
     if name == "where":
         return "select(c, b, a)"
     if name in _WORDS:
         return _WORDS[name][not target.int64]
     if name == "_reinterpret":
         return "a" if source == goal else hide.format(f"bitcast<{goal}>(a)")
-    if is_pair(operand, target) or is_pair(result, target):
+    if any(is_pair(dtype, target) or is_soft(dtype, target) for dtype in (operand, result)):
         return None
     if name == "_convert":
         return hide.format(f"{goal}(a)")

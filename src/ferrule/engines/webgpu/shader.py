@@ -97,10 +97,7 @@ class Shader(NamedTuple):
 def emit_shader(verified: Verified, target: Target) -> Shader:
     if not isinstance(verified, Verified):
         raise InternalError("an engine takes only a verified kernel", fix="wrap the kernel in Verified")
-    kernel = verified.kernel
-    for buffer in kernel.buffers:
-        target.require(buffer.dtype)
-    kernel = Packing(Exchanges(in_lockstep(Flattening(kernel).run())).run()).run()
+    kernel = Packing(Exchanges(in_lockstep(Flattening(verified.kernel).run())).run()).run()
     banks = choose_banks(kernel, target.storage_buffers - _OWN_BINDINGS)
     if len(banks) < len(kernel.parameters):
         kernel = Banking(kernel, banks).run()

@@ -37,10 +37,9 @@ class Module:
         self.has_loops = False
 
     def type(self, dtype: DType) -> str:
-        self.target.require(dtype)
-        if dtype in HIDE:
-            self.functions[f"hide_{dtype.token}"] = HIDE[dtype]
-        return type_of(dtype, self.target)
+        if (name := type_of(dtype, self.target)) in HIDE:
+            self.functions[f"hide_{name}"] = HIDE[name]
+        return name
 
     def function(self, name: str, operands: tuple[DType, ...], result: DType) -> str:
         """The name of the function for an operation, which is written if it is new."""

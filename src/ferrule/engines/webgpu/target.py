@@ -20,6 +20,7 @@ class Target:
 
     #: Without it, a 64-bit integer is a pair of words.
     int64: bool = False
+    #: Without it, no array has that dtype, and other values of it are computed with integers.
     float64: bool = False
     atomics64: bool = False
     #: The widths of the floats whose `fma` rounds once, and of those whose `/` and `sqrt` round to nearest.
@@ -37,10 +38,6 @@ class Target:
 
     def storage_status(self, dtype: DType) -> StorageStatus:
         return _NO_FLOAT64 if dtype in (float64, complex128) and not self.float64 else PRESENT
-
-    def require(self, dtype: DType) -> None:
-        if (status := self.storage_status(dtype)) != PRESENT:
-            raise status.refusal(dtype, "webgpu")
 
 
 #: What WGSL is written for when no adapter is at hand.

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 
 from ferrule.dtypes import DType, bool_, float32, int32, uint32
-from ferrule.engines.webgpu.instructions import is_pair, is_small
-from ferrule.engines.webgpu.routines import conversions, floats, integers, pairs
+from ferrule.engines.webgpu.instructions import is_pair, is_small, is_soft
+from ferrule.engines.webgpu.routines import conversions, doubles, floats, integers, pairs
 from ferrule.engines.webgpu.target import Target
 from ferrule.ir.builder import Builder, Value
 from ferrule.ir.math import library_function
@@ -22,6 +22,11 @@ _ANY: dict[str, Callable[..., Value]] = {
 @functools.cache
 def routine(name: str, operands: tuple[DType, ...], result: DType, target: Target) -> Function | None:
     definition = _definition(name, operands[0], result, target)
+    if definition is None and is_soft(operands[0], target):  # which a driver would take minutes to compile
+        error = target.storage_status(operands[0]).refusal(operands[0], "webgpu")
+        error.message += f", and this program takes {name} of one"
+        error.fix = "make the operand a float32 array first; a Python float is a float64"
+        raise error
     if definition is None:
         return library_function(name, operands[0])
     builder = Builder()
@@ -35,6 +40,10 @@ def _definition(name: str, operand: DType, result: DType, target: Target) -> Cal
         return lambda x: conversions.bitcast(x, result)
     if name in _ANY:
         return _ANY[name]
+    if name == "_convert":  # where there is no instruction
+        return lambda x: doubles.convert(x, result)
+    if is_soft(operand, target) and name in doubles.DEFINITIONS:
+        return doubles.DEFINITIONS[name]
     if is_pair(operand, target) and name in pairs.DEFINITIONS:
         return pairs.DEFINITIONS[name]
     if operand.kind in "iu" and name in integers.OF_ANY_WIDTH:

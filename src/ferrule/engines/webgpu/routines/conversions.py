@@ -30,7 +30,7 @@ def cast(x: Value, dtype: DType, target: Target) -> Value:
         return raw("convert", x, dtype=dtype) if dtype.kind == "f" else _saturated(x, dtype, target)
     if dtype.kind != "f":
         return _resized(x, dtype)
-    return _from_pair(x) if is_pair(x.dtype, target) else raw("convert", x, dtype=dtype)
+    return _from_pair(x) if dtype is float32 and is_pair(x.dtype, target) else raw("convert", x, dtype=dtype)
 
 
 def bitcast(x: Value, dtype: DType) -> Value:
@@ -60,7 +60,8 @@ def _saturated(x: Value, dtype: DType, target: Target) -> Value:
     low, high = integer_range(dtype)
     too_low, too_high = x <= float(low), x >= float(high + 1)
     inside = ((x > float(low)) & (x < float(high + 1))).select(x, 0)
-    whole = _to_pair(inside, dtype) if is_pair(dtype, target) else raw("convert", inside, dtype=dtype)
+    in_words = x.dtype is float32 and is_pair(dtype, target)
+    whole = _to_pair(inside, dtype) if in_words else raw("convert", inside, dtype=dtype)
     return too_high.select(high, too_low.select(low, whole))
 
 
