@@ -18,15 +18,17 @@ LAUNCH = 2000
 #: The least work worth handing to another thread: a few microseconds.
 GRAIN = 1 << 17
 
+#: What a core's own cache holds, and its share of the last one.
+_NEAR_BYTES, _CACHED_BYTES = 1 << 19, 1 << 23
 #: How often a loop in a hand-written kernel is taken to run, unless constants say.
 _TRIPS = 64
-_CACHED_BYTES = 1 << 19
 _ALWAYS_STORED = (sources.input_, reductions.matmul, indexing.concat, views.update_slice, result)
 
 
 def round_trip(node: Node) -> int:
     """Writing one element of `node` to memory and reading it back."""
-    return 8 if estimate(node.size) * node.dtype.itemsize <= _CACHED_BYTES else 24
+    size = estimate(node.size) * node.dtype.itemsize
+    return 8 if size <= _NEAR_BYTES else 24 if size <= _CACHED_BYTES else 64
 
 
 def of_block(block: ir.Block) -> int:

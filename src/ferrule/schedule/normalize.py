@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 
@@ -23,6 +24,7 @@ def normalize(nest: Nest) -> Nest:
     return nest
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def stride(offset: Dim, loop: Symbol) -> Dim | None:
     """How far `offset` moves with each step of `loop`, or None if that isn't constant."""
     step: Dim = 0

@@ -34,6 +34,7 @@ class PointWriter:
         self.vector_bytes = vector_bytes
         self.known: ChainMap[Hashable, Any] = ChainMap()
         self._bindings = contextlib.ExitStack()
+        self._addresses: dict[Hashable, tuple[int, Dim]] = {}
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -58,9 +59,15 @@ class PointWriter:
 
     def key(self, term: Term, point: Point) -> Hashable:
         """Loads are known by their address, since those of a stencil's neighbouring points coincide."""
+        key = (term, *[point.at[loop] for loop in term.loops])
         if term.op == "load" and not term.args:
-            return term.data.buffer, substitute(term.data.offset, point.at) + term.data.part
-        return term, *(point.at[loop] for loop in term.loops)
+            if key not in self._addresses:
+                self._addresses[key] = (
+                    term.data.buffer,
+                    substitute(term.data.offset, point.at) + term.data.part,
+                )
+            return self._addresses[key]
+        return key
 
     def value(self, term: Term, point: Point) -> Value:
         return self.known[self.key(term, point)]  # type: ignore[no-any-return]

@@ -48,8 +48,13 @@ def find_product(nest: Nest) -> Product | None:
     )
 
 
-def library_call(nest: Nest, product: Product) -> tuple[Gemm, tuple[tuple[Dim, Dim], ...]] | None:
-    """The nest as a BLAS call, with the `a <= b` conditions under which BLAS accepts it."""
+def library_call(
+    nest: Nest, product: Product, *, any_size: bool = False
+) -> tuple[Gemm, tuple[tuple[Dim, Dim], ...]] | None:
+    """The nest as a BLAS call, with the `a <= b` conditions under which BLAS accepts it.
+
+    A library for `any_size` counts in 64 bits, and isn't called for an empty result.
+    """
     [output, *others] = nest.outputs
     if others or any(value.op != "contract" for value in output.values) or product.result.dtype.kind != "f":
         return None
@@ -62,16 +67,17 @@ def library_call(nest: Nest, product: Product) -> tuple[Gemm, tuple[tuple[Dim, D
         (output, product.row, product.column),
     )
     matrices = []
-    conditions: list[tuple[Dim, Dim]] = []
-    for size in product.sizes:
-        conditions += [(1, size), (size, _INT32_MAX)]
+    conditions: list[tuple[Dim, Dim]] = [(1, size) for size in product.sizes[2 if any_size else 0 :]]
+    counts = [*product.sizes]
     for place, down, across in layouts:
         offset = floordiv(place.offset, parts)
         rows, columns = stride(offset, down), stride(offset, across)
         if rows is None or columns is None or (columns != 1 and (rows != 1 or place is output)):
             return None
         leading, covered = (rows, across) if columns == 1 else (columns, down)
-        conditions += [(extent(covered), leading), (leading, _INT32_MAX)]
+        conditions.append((extent(covered), leading))
+        counts.append(leading)
         matrices.append(Matrix(place.buffer, substitute(offset, {down: 0, across: 0}), rows, columns))
+    conditions += [] if any_size else [(count, _INT32_MAX) for count in counts]
     dtype = product.result.dtype if parts == 1 else complex_of(product.result.dtype)
     return Gemm(dtype, product.batch, product.sizes, tuple(matrices)), tuple(conditions)

@@ -15,6 +15,8 @@ from ferrule.engines.cuda.libraries import data_type, library
 from ferrule.engines.cuda.memory import Pool
 from ferrule.engines.gpu.queue import Multiply, Strided
 
+Long = ctypes.c_int64
+
 #: `cublasComputeType_t`, by the bits of the result's reals.
 _COMPUTE = {32: 68, 64: 70}
 _COMPUTE_TF32 = 77
@@ -74,16 +76,21 @@ class Blas:
                 if matrix.column_stride == 1
                 else max(matrix.column_stride, height)
             )
-            return data_type(dtype), leading, *[ctypes.c_longlong(matrix.batch_stride)] * batched
+            return data_type(dtype), Long(leading), *[Long(matrix.batch_stride)] * batched
 
         args = (
-            *(self.handle, int(right.column_stride != 1), int(left.column_stride != 1), columns, rows, depth),
+            *(
+                self.handle,
+                int(right.column_stride != 1),
+                int(left.column_stride != 1),
+                *map(Long, (columns, rows, depth)),
+            ),
             *(one, b, *described(right, command.operands, depth, columns)),
             *(a, *described(left, command.operands, rows, depth)),
             *(zero, c, *described(out, command.dtype, rows, columns)),
-            *(*[command.batch] * batched, self.compute_type(command), _DEFAULT_ALGORITHM),
+            *(*[Long(command.batch)] * batched, self.compute_type(command), _DEFAULT_ALGORITHM),
         )
-        name = "cublasGemmStridedBatchedEx" if batched else "cublasGemmEx"
+        name = "cublasGemmStridedBatchedEx_64" if batched else "cublasGemmEx_64"
 
         def issue(addresses: Sequence[int], stream: int) -> None:
             for pointer, address, start in zip(pointers, addresses, starts, strict=True):

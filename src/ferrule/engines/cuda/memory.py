@@ -52,6 +52,7 @@ class Pool:
         self.limit = self.room = limit
         self.spare: dict[int, list[int]] = defaultdict(list)
         self.allocations = self.misses = 0
+        self._scratch: Block | None = None
         self.capacity = int(driver.call("cuDeviceTotalMem", context.device))
         properties = driver.wrap("CUmemPoolProps")
         properties.allocType = driver.constant("CUmemAllocationType", "CU_MEM_ALLOCATION_TYPE_PINNED")
@@ -74,6 +75,18 @@ class Pool:
             address = self._fresh(size)
         block = Block()
         block.address, block.size, block.pool = address, size, self
+        return block
+
+    def scratch(self, size: int) -> Block:
+        """Memory for commands that are queued under one hold of the lock.
+
+        The stream runs those in turn, so all can have the same block, and graphs meet the same address again.
+        """
+        if self._scratch is not None and size <= self._scratch.size:
+            return self._scratch
+        if size > self.limit:
+            return self.allocate(size)
+        self._scratch = block = self.allocate(min(1 << size.bit_length(), self.limit))
         return block
 
     def _fresh(self, size: int) -> int:
@@ -106,6 +119,7 @@ class Pool:
                 self.context.call("cuMemFreeAsync", addresses.pop(), self.context.stream)
 
     def release(self) -> None:
+        self._scratch = None
         self._empty_lists()
         self.context.wait()
         self.context.call("cuMemPoolTrimTo", self.handle, 0)

@@ -38,10 +38,10 @@ class Player:
 
     def __call__(self, given: list[Memory]) -> None:
         addresses = [memory.address for memory in given]
-        if self.scratch:
-            scratch = self.queue.allocate(self.scratch)
-            addresses.append(scratch.address)
         with self.queue.lock:
+            if self.scratch:
+                scratch = self.queue.pool.scratch(self.scratch)
+                addresses.append(scratch.address)
             if self.captures and (graph := self.graph_for(addresses)):
                 graph.launch()
             else:

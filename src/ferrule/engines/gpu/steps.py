@@ -149,7 +149,7 @@ class Walk:
         strided = (v for v in step.batch if all(stride(m.offset, v) is not None for m in step.matrices))
         inner = max(strided, key=counts.__getitem__, default=None)
         batch, operands = counts.pop(inner) if inner else 1, self.plan.buffers[step.buffers[0]].dtype
-        for index in itertools.product(*map(range, counts.values())) if batch else ():
+        for index in itertools.product(*map(range, counts.values())) if batch and all(sizes) else ():
             at = {**self.sizes, **dict.fromkeys(step.batch, 0), **dict(zip(counts, index, strict=True))}
             matrices = (
                 Strided(*(evaluate(dim, at) for dim in (*m[1:], (inner and stride(m.offset, inner)) or 0)))

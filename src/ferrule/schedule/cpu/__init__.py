@@ -14,13 +14,15 @@ from ferrule.schedule.cpu.streams import as_streams
 from ferrule.schedule.plan import Plan, Work, choose
 from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
-from ferrule.shapes import product
+from ferrule.shapes import estimate, product
 
 __all__ = ["Machine", "lower", "plan"]
 
 #: BLAS takes a plain real product once every side is this long, and a complex one of this many terms.
 _LARGE_SIDE = 512
 _COMPLEX_TERMS = 512
+#: Packing doesn't pay for a product of this many terms.
+_TINY_TERMS = 2048
 
 
 def plan(graph: Graph, machine: Machine) -> Plan:
@@ -29,7 +31,7 @@ def plan(graph: Graph, machine: Machine) -> Plan:
 
 def lower(nest: Nest, machine: Machine) -> Work:
     matmul = find_product(nest)
-    if matmul is None:
+    if matmul is None or estimate(product(matmul.sizes)) <= _TINY_TERMS:
         return _loops(nest, machine)
     real = matmul.left.data.parts == 1
 

@@ -28,6 +28,10 @@ def choose_lanes(nest: Nest, tree: Sequence[Item], machine: Machine) -> tuple[in
     width = native * (1 if sum(map(term_cost, terms)) > _LONG_BODY else 2)
     _, chosen = _Chooser(native).best(tree)
     longest = max((estimate(extent(loop.var)) for loop in chosen), default=1)
+    if any(
+        isinstance(n := loop.var.extent, int) and n < 4 * width and n % width == native for loop in chosen
+    ):
+        width = native  # a short row then needs no masked tail
     return min(width, 1 << max(longest - 1, 0).bit_length()), chosen
 
 

@@ -41,11 +41,11 @@ def plan(graph: Graph, machine: Machine) -> Plan:
 
 def lower(nest: Nest, machine: Machine) -> Work:
     matmul = find_product(nest)
-    call = matmul and library_call(nest, matmul)
+    call = matmul and library_call(nest, matmul, any_size=True)
     if not (
         matmul and call and suits_library(extent(matmul.depth), product(map(extent, nest.loops)), machine)
     ):
         return lower_loops(nest, machine)
     gemm, accepted = call
-    # The library refuses only sizes of 0 or beyond 32 bits, which the plainest kernel can serve.
+    # The library refuses only a depth of 0, and rows that overlap, which the plainest kernel can serve.
     return choose(accepted, lambda: gemm, lambda: lower_loops(nest, machine, plain=True))

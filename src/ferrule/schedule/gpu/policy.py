@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import ClassVar
 
 from ferrule.dtypes import float32
@@ -33,6 +34,7 @@ _LIBRARY_DEPTH, _LIBRARY_TERMS = 24, 1 << 21
 LOWERINGS: dict[Primitive, Lowering] = {}
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def guess(dim: Dim) -> int:
     return estimate(dim, TYPICAL_SIZE)
 
