@@ -27,12 +27,16 @@ def entry_name(kernel: ir.Kernel) -> str:
 def shared_layout(kernel: ir.Kernel) -> tuple[dict[str, int], int]:
     """Where each shared buffer starts, and their size in bytes."""
     starts, size = {}, 0
-    for buffer in (buffer for buffer in kernel.buffers if buffer.is_local):
-        if not isinstance(buffer.count, ir.Const):
-            raise refusal(kernel, "has shared memory whose size isn't fixed", "give it a fixed count")
+    for buffer in (buffer for buffer in kernel.buffers if buffer.access == "shared"):
         starts[buffer.name] = size
-        size += math.ceil(buffer.count.value * buffer.dtype.itemsize / ALIGNMENT) * ALIGNMENT
+        size += math.ceil(_local_bytes(kernel, buffer) / ALIGNMENT) * ALIGNMENT
     return starts, size
+
+
+def _local_bytes(kernel: ir.Kernel, buffer: ir.Buffer) -> int:
+    if not isinstance(buffer.count, ir.Const):
+        raise refusal(kernel, f"has {buffer.access} memory whose size isn't fixed", "give it a fixed count")
+    return int(buffer.count.value) * buffer.dtype.itemsize
 
 
 def refusal(kernel: ir.Kernel, why: str, fix: str) -> Error:
@@ -65,9 +69,13 @@ class _Invocation(Thread):
         self.buffers = {buffer.name: buffer for buffer in kernel.buffers}
         for var, value in zip(kernel.scalars, fn.args[len(buffers) :], strict=False):
             self.declare(var, value)
-        for name, start in shared_layout(kernel)[0].items():
+        for name, offset in shared_layout(kernel)[0].items():
             module.declare("shared", f"@shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}")
-            self.bases[name] = fn.emit(SHARED, f"getelementptr i8, {SHARED} @shared, i64 {start}")
+            self.bases[name] = fn.emit(SHARED, f"getelementptr i8, {SHARED} @shared, i64 {offset}")
+        for buffer in (buffer for buffer in kernel.buffers if buffer.access == "private"):
+            size = _local_bytes(kernel, buffer)
+            self.bases[buffer.name] = start = fn.stack("i8", size, ALIGNMENT)
+            fn.call("void", "llvm.memset.p0.i64", start, fn.constant(0, "i8"), size, fn.constant(0, "i1"))
         self.number = self.register("tid", kernel.size)
         self.warp = cooperation.Warp(self.number, kernel)
 
