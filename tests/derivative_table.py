@@ -167,6 +167,7 @@ NOT_DIFFERENTIABLE = {
         "check_index check_exponent check_count check_label check_fits define_size require"
     ),
     "it takes two devices, so tests/devices has its derivatives": "transfer",
+    "float32 is too coarse for differences; tests/quantization has its derivative": "block_product",
     "it stops derivatives on purpose": "detach",
     "a hand-written kernel gets its rule from custom_jvp or custom_vjp": "kernel",
     "it is gone before a graph can be differentiated again": "adjoint_of",
