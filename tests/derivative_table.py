@@ -168,7 +168,7 @@ NOT_DIFFERENTIABLE = {
     ),
     "it takes two devices, so tests/devices has its derivatives": "transfer",
     "float32 is too coarse for differences; tests/quantization has its derivative": "block_product",
-    "it reads bits, which have no slope": "bitcast",
+    "it reads bits, which have no slope": "bitcast xor_popcount",
     "it stops derivatives on purpose": "detach",
     "a hand-written kernel gets its rule from custom_jvp or custom_vjp": "kernel",
     "it is gone before a graph can be differentiated again": "adjoint_of",
