@@ -1,7 +1,9 @@
 """Arrays that change devices inside compiled functions and transforms, against NumPy."""
 
 import inspect
+import os
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -160,3 +162,42 @@ def test_events_order_transfers(device):
     assert error.actual.startswith(device) and [name[:3] for name in error.expected] == ["cpu"]
     with pytest.raises(fr.errors.ForeignEventError):
         pickle.loads(pickle.dumps(event)).wait()
+
+
+STEPS = [
+    lambda xp, a, b: a + b,
+    lambda xp, a, b: a * xp.sum(b) / 50,
+    lambda xp, a, b: a - xp.sum(b[b > 1] + 1),
+    lambda xp, a, b: a[xp.arange(a.shape[0])[::-1]] + xp.ones_like(b),
+    lambda xp, a, b: xp.zeros_like(a) + b[b > 0].shape[0],
+    lambda xp, a, b: xp.sort(a) + xp.arange(b.shape[0]),
+    lambda xp, a, b: b,
+]
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("FERRULE_TEST_SEEDS", "0:3").split(":"))))
+def test_random_routes_agree_with_numpy(device, seed):
+    def program(xp, move, *values):
+        rng, values, homes = random.Random(seed), list(values), ["cpu", device]
+        for _ in range(6):
+            homes.append(rng.choice(["cpu", device]))
+            values.append(rng.choice(STEPS)(xp, *(move(rng.choice(values), homes[-1]) for _ in "ab")))
+        return values[-3:], homes[-3:]
+
+    f = fr.jit(lambda x, y: program(fr, fr.Array.to_device, x, y)[0], shapes={"x": "n", "y": "n"})
+    for x in (X.ravel(), W[:0]):
+        wanted, homes = program(np, lambda x, _: x, x, 3 - x)
+        for got, home, want in zip(f(x, fr.asarray(3 - x, device=device)), homes, wanted, strict=True):
+            check(got, home, want)
+
+
+def test_an_argument_changed_in_place_and_a_bad_index_across_a_cut(device):
+    @fr.jit
+    def f(total, rows):
+        total += fr.asarray(X, device=device)[rows.to_device(device), 0].to_device("cpu")
+
+    total = fr.zeros(2, fr.float32)
+    f(total, np.array([2, 0]))
+    with pytest.raises(IndexError):
+        f(total, np.array([3, 0]))
+    check(total, "cpu", X[[2, 0], 0])

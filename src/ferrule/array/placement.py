@@ -94,7 +94,8 @@ def moved(x: core.Array, device: Device) -> core.Array:
     if device != CPU:
         queue_for(device).require(as_dtype(x.dtype))
     # Where it changes nothing no device is named, so that the graph can still be compiled for another.
-    if not queues or device == (place_of_data(x._data) or default.get()):
+    place = place_of_data(x._data)
+    if not queues or device == (CPU if place == HOST_NUMBER else place or default.get()):
         return x
     return dispatch.apply(transfers.transfer, x, source=str(device_of_array(x)), target=str(device))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ferrule.conformance.case import Case, applying
-from ferrule.conformance.samples import anything, moderate, pairs
+from ferrule.conformance.samples import anything, keeps_nan, moderate, pairs
 from ferrule.dtypes import KNOWN, DType, bool_
 from ferrule.graph import PRIMITIVES, Data, elementwise
 from ferrule.graph.elementwise import Elementwise
@@ -44,8 +44,8 @@ def _operands(primitive: Elementwise, dtype: DType) -> tuple[Data, ...]:
 def elementwise_cases(dtype: DType) -> Iterator[Case]:
     for name, primitive in PRIMITIVES.items():
         if isinstance(primitive, Elementwise) and dtype.kind in primitive.kinds:
-            operands = _operands(primitive, dtype)
-            yield applying(name, *operands, ulps=_ulps(name, dtype), signed_zeros=name not in _CHOOSING)
+            operands, signs = _operands(primitive, dtype), keeps_nan(dtype) and name not in _CHOOSING
+            yield applying(name, *operands, ulps=_ulps(name, dtype), signed_zeros=signs)
 
 
 def cast_cases(dtype: DType) -> Iterator[Case]:

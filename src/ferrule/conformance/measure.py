@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.array.conversion import asarray
 from ferrule.conformance.case import Batch, Case
+from ferrule.conformance.samples import keeps_nan
 from ferrule.dtypes import DType, as_dtype
 from ferrule.engines.devices import CPU, Device
 from ferrule.errors import DeviceLostError, Error, UnsupportedError
@@ -52,7 +53,7 @@ def other_bits(a: Data, b: Data) -> Data:
     """Where two results differ, taking every NaN for the same."""
     if a.dtype.kind == "c":
         return other_bits(a.real, b.real) | other_bits(a.imag, b.imag)
-    return ulps(a, b) > 0
+    return ulps(a, b, signed_zeros=keeps_nan(as_dtype(a.dtype))) > 0
 
 
 def run(batch: Batch, device: Device, *, bits: bool = False) -> Iterator[Outcome]:

@@ -19,6 +19,11 @@ def _as(values: Data, dtype: DType) -> Data:
     return elementwise.cast.run(np.asarray(values), dtype=dtype)
 
 
+def keeps_nan(dtype: DType) -> bool:
+    """A float that doesn't makes a zero of a NaN, whose sign is as open as the NaN's."""
+    return dtype.kind != "f" or bool(np.isnan(_as(np.array(np.nan), dtype).astype(np.float32)))
+
+
 def _edges(dtype: DType) -> Data:
     """Where functions change their formula, and where languages differ."""
     if dtype.kind == "b":
