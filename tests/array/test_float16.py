@@ -109,3 +109,9 @@ def test_a_processor_without_half_conversions_gives_the_same():
         report([np.array_equal(a, b, equal_nan=True) for a, b in zip(got, wanted)])
     """
     assert processes.run(script) == [True, True]
+
+
+def test_nextafter_steps_from_one_zero_to_the_other():
+    zeros = np.float16([0.0, -0.0])
+    for step in (fr.nextafter, fr.jit(fr.nextafter)):
+        assert np.signbit(np.asarray(step(zeros, -zeros))).tolist() == [True, False]

@@ -222,6 +222,7 @@ def _predicate(dtype: DType) -> DType:
 _ON_REALS: dict[Any, np.ufunc] = {
     references.multiply: np.multiply,
     references.expm1: np.expm1,
+    references.nextafter: np.nextafter,
     references.log1p: np.log1p,
 }
 _SHARES = (lambda a, b, y: _share(a, b, y), lambda a, b, y: _share(b, a, y))
@@ -288,7 +289,7 @@ copysign: Elementwise = Elementwise(
     "f",
     slopes=[lambda a, b, y: copysign(a.like(1), a) * copysign(a.like(1), b), None],
 )
-nextafter = Elementwise("nextafter", np.nextafter, 2, "f", cost=8, slopes=[lambda a, b, y: 1, None])
+nextafter = Elementwise("nextafter", references.nextafter, 2, "f", cost=8, slopes=[lambda a, b, y: 1, None])
 
 sqrt = Elementwise("sqrt", np.sqrt, 1, "fc", cost=10, slopes=[lambda x, y: 0.5 * (1 / y)])
 hypot = Elementwise(

@@ -75,3 +75,8 @@ def erf(x: Data) -> Data:
     from scipy.special import erf
 
     return np.asarray(erf(x))
+
+
+def nextafter(x: Data, towards: Data) -> Data:
+    """From one zero to the other it gives the other, which NumPy's `float16` doesn't."""
+    return np.where(x == towards, towards, np.nextafter(x, towards))
