@@ -8,6 +8,8 @@ import pytest
 from gpu_plans import MACHINES, run
 
 import ferrule as fr
+from ferrule.array.dispatch import apply
+from ferrule.graph.scans import recurrence
 from ferrule.schedule import gpu
 
 
@@ -28,7 +30,7 @@ def watched(machine, fn, shapes=None):
 
 
 def large(device, *cases):
-    """Those that fill a card. WebGPU is tested in software, which would take minutes."""
+    """For a card only. WebGPU is tested in software, which would take too long."""
     return cases if str(device).startswith("cuda") else ()
 
 
@@ -131,8 +133,7 @@ def check_scans(call, shape, dtype):
         )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_scans(device, dtype):
+def test_scans(device):
     call = on_device(device, scans, {"x": "m n k", "a": "m n k"})
     empty = [(0, 3, 2), (2, 0, 2), (2, 3, 0)]
     rows = [(1, 1, 1), (700, 3, 1), (9, 101, 1), (2, 1024, 1), (2, 1025, 1), (1, 4096, 1), (3, 4097, 1)]
@@ -146,7 +147,22 @@ def test_scans(device, dtype):
         (1, 2, 999),
         *large(device, (2, 3000001, 1), (1, 20001, 300)),
     ]:
-        check_scans(call, shape, dtype)
+        for dtype in ("float32", *large(device, "complex128")):
+            check_scans(call, shape, dtype)
+
+
+def test_complex_scans():
+    compiled = fr.jit(scans)
+    check_scans(lambda *args: run(compiled, args, MACHINES["wide"]), (1, 140, 32), "complex128")
+
+
+def test_a_recurrence_of_integers_wraps(device):
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 5000), np.uint8) | 1
+    expected = [int(b[0])]
+    for factor, term in zip(a.tolist()[1:], b.tolist()[1:], strict=True):
+        expected.append((expected[-1] * factor + term) % 256)
+    call = on_device(device, lambda a, b: [apply(recurrence, a, b, axis=0, reverse=False)])
+    assert call(a, b)[0].tolist() == expected
 
 
 @pytest.mark.parametrize(("machine", "shape"), [("wide", (1, 270, 17)), ("plain", (7, 9, 3))])
@@ -238,6 +254,11 @@ def test_scatter(device, dtype):
     long_runs = [((1, 1, 3), 256), ((3, 2, 2), 5000), ((2, 1, 1), 100001)]
     for shape, count in [*long_runs, *large(device, ((50, 40, 2), 2000001))]:
         check_scatters(call, shape, count, dtype, whole=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_scatter_of_less_than_a_word(device, dtype):
+    check_scatters(on_device(device, scatters), (5, 3, 3), 100, dtype, whole=True)
 
 
 def test_scatter_of_few_rows(device):
