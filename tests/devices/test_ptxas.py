@@ -17,10 +17,9 @@ from conformance_cases import EVERY_PRIMITIVE
 
 import ferrule as fr
 from ferrule.conformance import batches
-from ferrule.dtypes import ALL, EXTENDED, as_dtype
+from ferrule.dtypes import ALL, EXTENDED
 from ferrule.engines import cuda
 from ferrule.engines.cuda.ptx import OLDEST, to_ptx
-from ferrule.graph import ArrayType
 from ferrule.kernels.library.catalogue import examples
 from ferrule.schedule import prepare
 from ferrule.transforms.staging import stage
@@ -74,7 +73,7 @@ def test_every_primitive_assembles(batch, tmp_path):
 def test_every_benchmark_assembles(name, tmp_path):
     work = WORKLOADS[name]
     fn = functools.partial(work.fn, fr)
-    args = work.make(lambda dtype, *shape: ArrayType(shape, as_dtype(dtype)), SCALE)[0]
+    args = work.make(lambda dtype, *shape: np.broadcast_to(np.zeros((), dtype), shape), SCALE)[0]
     texts = emitted(fr.grad(fn, argnums=work.grad) if work.grad else fn, args)
     assert complaints(texts, tmp_path) == []
     assert texts or work.group == "contraction"  # a product alone is all the library's
