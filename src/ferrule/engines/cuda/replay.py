@@ -12,6 +12,7 @@ from ferrule.engines.cuda import driver
 from ferrule.engines.cuda.context import Context
 from ferrule.engines.cuda.launches import retry
 from ferrule.engines.gpu.queue import Memory, Run, Script
+from ferrule.errors import InternalError
 
 if TYPE_CHECKING:
     from ferrule.engines.cuda.queue import CudaQueue
@@ -60,8 +61,16 @@ class Player:
         if len(self.graphs) == _MAX_ADDRESS_SETS and not found:
             del self.graphs[next(iter(self.graphs))]
         assert isinstance(found, int)
-        self.graphs[key] = made = self.capture(addresses) if found == _PLAYS_BEFORE else found + 1
+        self.graphs[key] = made = self.try_capture(addresses) if found == _PLAYS_BEFORE else found + 1
         return made if isinstance(made, _Graph) else None
+
+    def try_capture(self, addresses: list[int]) -> _Graph | int:
+        """Any thread that waits for the whole context spoils a capture. Nothing has run by then."""
+        try:
+            return self.capture(addresses)
+        except InternalError:
+            self.captures = False
+            return 0
 
     def capture(self, addresses: list[int]) -> _Graph:
         """On a stream apart, since a garbage collection may free memory on the real one meanwhile."""

@@ -127,8 +127,9 @@ def count_matches(text: Any, patterns: Sequence[bytes]) -> Array:
     if not all(isinstance(p, bytes) and p for p in patterns) or sum(map(len, patterns)) > _MAX_PATTERN_BYTES:
         fix = f"pass bytes objects that aren't empty, of at most {_MAX_PATTERN_BYTES:,} bytes in all"
         raise ArgumentError("these patterns can't be searched for", fix=fix)
-    moves, accepting, starts, states = automaton(patterns)
-    return _count_matches(text, moves, starts, states, accepting, max(map(len, patterns), default=1))
+    moves, accepting, *lists = automaton(patterns)
+    tables = (fr.asarray(table, device=text.device) for table in (moves, *lists))
+    return _count_matches(text, *tables, accepting, max(map(len, patterns), default=1))
 
 
 @compiled(text="n", moves="m", starts="p", states="s")
