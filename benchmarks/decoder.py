@@ -106,7 +106,7 @@ def run_transformers(path: str, threads: int) -> Result:
     def decode(count: int) -> list[int]:
         tokens, cache = [FIRST_TOKEN], transformers.DynamicCache()
         for _ in range(count):
-            tokens.append(int(model(torch.tensor([tokens[-1:]]), past_key_values=cache).logits.argmax()))
+            tokens.append(int(model(torch.tensor([tokens[-1:]]), cache=cache).logits.argmax()))
         return tokens[1:]
 
     size = sum(parameter.nbytes for parameter in model.parameters())
