@@ -116,7 +116,8 @@ class _Body(NamedTuple):
 class _Estimate:
     def __init__(self, team: Team, bodies: dict[Loop, _Body], machine: Machine) -> None:
         self.team, self.bodies, self.machine = team, bodies, machine
-        self.grid, self.jammed = (team.grid[:-1], team.grid[-1]) if team.jammed else (team.grid, None)
+        self.grid = team.grid[:-1] if team.jammed else team.grid
+        self.jammed = team.grid[-1] if team.jammed else None
         #: The loops of the grid along which the teams of one warp differ.
         self.neighbours: Lanes = ()
         room = WARP // team.size
