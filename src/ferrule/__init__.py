@@ -1,8 +1,10 @@
 """Ferrule: a checked tensor compiler. Write NumPy-style code, and compile it once for all sizes."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
-from ferrule import distributed, dtypes, errors, extend, fft, linalg, nn, optim, random, special
+from ferrule import dtypes, errors, extend, fft, linalg, nn, optim, random, special
 from ferrule import substitutes as _substitutes  # noqa: F401 (it registers lowerings)
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
@@ -55,6 +57,17 @@ from ferrule.transforms.program import Program
 from ferrule.transforms.tape import Tape
 from ferrule.transforms.vmap import vmap
 
+if _typing.TYPE_CHECKING:
+    from ferrule import distributed as distributed
+else:
+
+    def __getattr__(name: str) -> object:
+        """Importing `distributed` makes a launched process take part in its job, so that waits to be asked for."""
+        if name != "distributed":
+            raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+        return _importlib.import_module("ferrule.distributed")
+
+
 newaxis = None
 
 __all__ = [
@@ -83,7 +96,6 @@ __all__ = [
     "dequantize",
     "detach",
     "devices",
-    "distributed",
     "dtypes",
     "e",
     "einsum",

@@ -1,5 +1,4 @@
 import sys
 from pathlib import Path
 
-HERE = Path(__file__).parent
-sys.path += map(str, (HERE, HERE.parents[1] / "examples"))
+sys.path.append(str(Path(__file__).parent))

@@ -1,20 +1,25 @@
 """Checks that each rank runs. A rank knows what the others hold, and so finds the answer by itself, in NumPy.
 
 As a script: `on_every_rank.py FOLDER NAME...` runs the named checks, and leaves a file for each that passes.
+Every rank pays for every import, so pytest and the example's libraries stay out.
 """
 
+import contextlib
+import gc
 import os
+import runpy
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule as fr
 from ferrule import distributed as dist
 
 CHECKS = {}
+EXAMPLE = Path(__file__).parents[2] / "examples/train.py"
 
 
 def check(function):
@@ -41,6 +46,16 @@ def same(found, expected, rtol=1e-12):
         assert_allclose(np.asarray(found), expected, rtol=rtol, atol=rtol)
     else:
         assert_array_equal(np.asarray(found), expected)
+
+
+@contextlib.contextmanager
+def raises(kind, words=""):
+    caught = types.SimpleNamespace()
+    try:
+        yield caught
+    except kind as error:
+        caught.value = error
+    assert words in str(caught.value)
 
 
 def shifted(xp, xs, offset, wrap):
@@ -156,6 +171,9 @@ def dtypes():
     nested = dist.all_gather({"rank": dist.rank(), "pair": [own(flags)]})
     same(nested["rank"], np.arange(dist.size()))
     same(nested["pair"][0], flags.ravel())
+    entries = [("a", 1), ("b", 10)][:: -1 if dist.rank() else 1]
+    totals = [(key, int(total)) for key, total in dist.all_reduce(dict(entries)).items()]
+    assert totals == [(key, value * dist.size()) for key, value in entries]
 
 
 @check
@@ -191,6 +209,34 @@ def program_order():
         late = dist.all_reduce(np.full(2, float(dist.rank())))
     same(late, np.full(2, float(sum(range(dist.size())))))
     same(difference, np.full(2, 0.0 if dist.rank() == 1 or dist.size() == 1 else 7.0))
+
+
+@check
+def programs():
+    """A program that is compiled already, or read from a file."""
+    xs, passing = held(4), fr.jit(dist.shift).compile(np.ones(4))
+    with fr.lazy() if dist.rank() == 0 else contextlib.nullcontext():
+        total, passed = dist.all_reduce(own(xs)), passing(own(xs))
+    same(total + passed, xs.sum(0) + xs[dist.rank() - 1])
+    if dist.size() == 1:
+        return
+    with raises(fr.errors.UnsupportedError, "traced"):
+        fr.jit(lambda x: x + passing(own(xs)))(own(xs))
+    for i, bound in enumerate(
+        [
+            lambda x: dist.reduce_scatter(x, "max"),
+            lambda x: dist.einsum("i,i", x, x),
+            fr.grad(lambda x: fr.sum(dist.broadcast(x))),
+        ]
+    ):
+        if dist.rank() == 0:
+            fr.jit(bound).compile(own(xs)).save(f"bound-{i}")
+            passing.save("for-all")
+        dist.barrier()
+        if dist.rank() > 0:
+            with raises(fr.errors.RuntimeStateError, "made for rank 0"):
+                fr.load_program(f"bound-{i}")
+    same(fr.load_program("for-all")(own(xs)), xs[dist.rank() - 1])
 
 
 @check
@@ -249,10 +295,11 @@ def disagreements():
         (dist.all_reduce, lambda x: dist.all_reduce(x, "max"), "'sum'", "'max'"),
         (dist.shift, fr.jit(dist.reduce_scatter), "shift", "reduce_scatter"),
         (lambda x: dist.all_gather(x, 1), lambda x: dist.all_gather(x[:1], 1), "(2, any)", "(1, any)"),
+        (lambda x: dist.shift([x, x]), lambda x: dist.shift([x, x, x]), "one of 2", "one of 3"),
         (lambda x: dist.shift({"a": x}), lambda x: dist.shift({"b": x}), "['a']", "['b']"),
     ]
     for usual, odd, *words in rows if last else ():
-        with pytest.raises(fr.errors.CollectiveMismatchError) as caught:
+        with raises(fr.errors.CollectiveMismatchError) as caught:
             (odd if dist.rank() == last else usual)(x)
         assert (caught.value.ranks, caught.value.site.file) == ((0, last), __file__)
         assert all(
@@ -260,7 +307,7 @@ def disagreements():
             for word, call in zip(words, caught.value.calls, strict=True)
         )
     for rows in (x, x[:, :0]):
-        with pytest.raises(fr.errors.ShapeError, match="add up to"):
+        with raises(fr.errors.ShapeError, "add up to"):
             dist.all_gather(rows, length=1)
     same(dist.all_reduce(x), x * dist.size())
 
@@ -282,6 +329,32 @@ def training():
     same(trained, weights)
 
 
+def train_the_example():
+    """Its steps on one layer, which compiles much sooner than the whole network and is shared out alike."""
+    unused = {"matplotlib.figure", "sklearn.datasets", "sklearn.model_selection"} - sys.modules.keys()
+    stub = types.SimpleNamespace(Figure=None, load_digits=None, train_test_split=None)
+    sys.modules.update(dict.fromkeys(unused, stub))
+    try:
+        train = runpy.run_path(str(EXAMPLE))["train"]
+    finally:
+        for name in unused:
+            del sys.modules[name]
+
+    def predict(params, x, mask=1):
+        return fr.nn.linear(fr.reshape(x, (-1, 64)) * mask, *params["dense"])
+
+    train.__globals__.update(EPOCHS=2, FEATURES=64, LAYERS={"dense": (10, 64)}, predict=predict)
+    rng = np.random.default_rng(0)
+    images, labels = rng.random((101, 1, 8, 8), "float32"), rng.integers(0, 10, 101)
+    losses, scores = train(images, labels, (images, labels), 0)
+    return np.array([*losses, *scores[:, 0]])
+
+
+@check
+def example():
+    same(train_the_example(), np.load("one-process.npy"), 1e-4)
+
+
 @check
 def sliced_contraction():
     rng, equation = np.random.default_rng(0), "abc,cde,efa,bdfg->g"
@@ -297,7 +370,7 @@ def sliced_contraction():
     slope = np.einsum("g,cde,efa,bdfg->abc", 2 * expected, *arrays[1:])
     same(fr.jit(fr.grad(loss))(arrays[0]), slope, 1e-10)
     if dist.size() > 1:
-        with pytest.raises(fr.errors.CollectiveMismatchError):
+        with raises(fr.errors.CollectiveMismatchError):
             dist.einsum(equation, *arrays, sliced="a" if dist.rank() else "e")
 
 
@@ -347,8 +420,34 @@ def shared_cores():
     assert fr.cache_stats()["disk"]["damaged"] == 0
 
 
+def on_a_device(device):
+    """The arrays go through the host, and come back."""
+    xs = held(5, 3, dtype="float32")
+    x = fr.asarray(own(xs), device=device)
+    slope = fr.jit(fr.grad(lambda x: fr.sum(dist.all_reduce(x * 2) ** 2)))(x)
+    found = [*every_collective(x), *fr.jit(every_collective)(x), slope]
+    expected = [own(oracle(np, xs)) for _, oracle in cases()] * 2 + [8 * dist.size() * xs.sum(0)]
+    for y, right in zip(found, expected, strict=True):
+        assert y.device == x.device != fr.ones(1).device
+        same(y.to_device("cpu"), right, 1e-4)
+
+
+def mismatch():
+    """This and the next end the job."""
+    (dist.all_gather if dist.rank() == 1 else fr.jit(dist.all_reduce))(np.ones(2, "int8"))
+
+
+def circle():
+    """Each rank waits for the next, in a group of the two."""
+    pairs = [dist.split(dist.rank() in (i, (i + 1) % dist.size())) for i in range(dist.size())]
+    dist.barrier(group=own(pairs))
+
+
 if __name__ == "__main__":
     folder, *names = sys.argv[1:]
+    os.chdir(folder)
+    gc.disable()  # a short life, which needs no collecting
     for name in names:
-        CHECKS[name]()
-        Path(folder, f"{name}-{dist.rank()}").touch()
+        function, *arguments = name.split("=")
+        globals()[function](*arguments)
+        Path(f"{name}-{dist.rank()}").touch()

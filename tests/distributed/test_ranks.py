@@ -1,6 +1,9 @@
 """Real jobs. Each costs every rank an import, so there are few of them."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,60 +16,54 @@ import ferrule as fr
 from ferrule import distributed as dist
 
 MAIN_CHECKS = ["values", "gradients", "sizes_that_differ_by_rank", "training", "sliced_contraction", "groups"]
+#: These cost most, and a third rank would show nothing more.
+PAIR_CHECKS = ["dtypes", "example"]
+OTHER_CHECKS = [name for name in CHECKS if name not in MAIN_CHECKS + PAIR_CHECKS]
 
 
-@pytest.mark.parametrize("name", [name for name in CHECKS if name != "shared_cores"])
+@pytest.fixture(autouse=True)
+def one_cache(empty_cache, tmp_path_factory, monkeypatch):
+    """Later jobs find the driver and the runtime compiled, and must not be given another rank's code."""
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache-of-ranks"))
+
+
+@pytest.mark.parametrize("name", [name for name in CHECKS if name not in ("shared_cores", "example")])
 def test_one_rank_without_a_launcher(name):
     assert (dist.rank(), dist.size()) == (0, 1)
     CHECKS[name]()
 
 
-@pytest.mark.parametrize(("ranks", "names"), [(2, MAIN_CHECKS), (3, [*CHECKS]), (4, MAIN_CHECKS)])
-def test_several_ranks(ranks, names, tmp_path):
-    status, output = mpiexec(ranks, on_every_rank.__file__, tmp_path, *names)
+def run_checks(ranks, folder, names, *ending):
+    status, output = mpiexec(ranks, on_every_rank.__file__, folder, *names, *ending)
+    assert all((folder / f"{name}-{rank}").exists() for name in names for rank in range(ranks)), output
+    return status, output
+
+
+def test_two_ranks(tmp_path):
+    np.save(tmp_path / "one-process.npy", on_every_rank.train_the_example())
+    status, output = run_checks(2, tmp_path, MAIN_CHECKS + PAIR_CHECKS)
     assert status == 0, output
-    assert all((tmp_path / f"{name}-{rank}").exists() for name in names for rank in range(ranks))
 
 
-TRAINING = """
-import sys, numpy as np
-sys.path.append(sys.argv[1])
-import train
-
-# One layer compiles much sooner than the whole network, and is shared out in the same way.
-train.EPOCHS, train.FEATURES, train.LAYERS = 2, 64, {"dense": (10, 64)}
-train.predict = lambda params, x, mask=1: train.nn.linear(train.fr.reshape(x, (-1, 64)) * mask, *params["dense"])
-rng = np.random.default_rng(0)
-images, labels = rng.random((101, 1, 8, 8), "float32"), rng.integers(0, 10, 101)
-losses, scores = train.train(images, labels, (images, labels), 0)
-np.save(f"{sys.argv[2]}/{train.dist.rank()}-of-{train.dist.size()}", [*losses, *scores[:, 0]])
-"""
+def test_three_ranks_that_end_in_a_circle_of_waits(tmp_path):
+    status, output = run_checks(3, tmp_path, MAIN_CHECKS + OTHER_CHECKS, "circle")
+    waits = (f"rank {i} is at barrier, in the group {tuple(sorted([i, (i + 1) % 3]))}" for i in range(3))
+    assert status != 0 and all(wait in output for wait in waits), output
 
 
-def test_the_example_takes_the_steps_of_one_process(tmp_path, monkeypatch):
-    pytest.importorskip("sklearn", reason="the example needs the `examples` extra")
-    pytest.importorskip("matplotlib", reason="the example needs the `examples` extra")
-    import train
-
-    arguments = [train.__file__.removesuffix("train.py"), str(tmp_path)]
-    monkeypatch.setattr("sys.argv", ["-c", *arguments])
-    for name in ("EPOCHS", "FEATURES", "LAYERS", "predict"):  # so that they are put back afterwards
-        monkeypatch.setattr(train, name, getattr(train, name))
-    exec(TRAINING, {})
-    status, output = mpiexec(2, "-c", TRAINING, *arguments)
-    assert status == 0, output
-    for rank in range(2):
-        np.testing.assert_allclose(
-            np.load(tmp_path / f"{rank}-of-2.npy"), np.load(tmp_path / "0-of-1.npy"), 1e-4
-        )
+def test_four_ranks_that_end_in_a_mismatch(tmp_path):
+    status, output = run_checks(4, tmp_path, MAIN_CHECKS, "mismatch")
+    cause = r"MismatchError.*0 is at all_reduce.*1 is at all_gather of x: int8"
+    assert status != 0 and re.search(cause, output, re.DOTALL), output
 
 
 FAULTY = """
-import os, sys, numpy as np, ferrule as fr
+import gc, os, sys
+gc.disable()
 from ferrule import distributed as dist
 if os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")) == "1":
     exec(sys.argv[1])
-fr.jit(dist.all_reduce)(np.ones(3))
+dist.barrier()
 """
 
 
@@ -74,17 +71,23 @@ fr.jit(dist.all_reduce)(np.ones(3))
     ("fault", "cause"),
     [
         ("dist.rank(); os.kill(os.getpid(), 9)", r"signal 9"),
-        ("1 / 0", r"Rank 1 failed:\nTraceback.*ZeroDivisionError"),  # before it has started MPI
-        (
-            "dist.all_gather(np.ones(2, 'int8'))",
-            r"MismatchError.*0 is at all_reduce.*1 is at all_gather of x: int8",
-        ),
-        ("dist.rank(); sys.exit()", r"Rank 0 failed:.*MismatchError.*rank 1 is at the end of its script"),
+        # These two come before the rank has started MPI.
+        ("1 / 0", r"Rank 1 failed:\nTraceback.*ZeroDivisionError"),
+        ("sys.exit()", r"Rank 0 failed:.*MismatchError.*rank 1 is at the end of its script"),
     ],
 )
 def test_a_fault_ends_the_job_and_is_named(fault, cause):
     status, output = mpiexec(2, "-c", FAULTY, fault, timeout=60)
     assert status != 0 and re.search(cause, output, re.DOTALL), output
+
+
+def test_a_launched_script_without_collectives_is_left_alone():
+    script = (
+        "import sys, ferrule.kernels, ferrule.saved.programs; sys.exit(sys.excepthook != sys.__excepthook__)"
+    )
+    environment = os.environ | {"PMI_RANK": "0", "PMI_SIZE": "2"}
+    assert subprocess.run([sys.executable, "-c", script], env=environment, timeout=60).returncode == 0
+    assert fr.__getattr__("distributed") is dist
 
 
 @pytest.mark.parametrize(

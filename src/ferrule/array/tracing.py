@@ -229,6 +229,10 @@ class Trace(Recorder):
             return None
         return value_of(data)
 
+    def catch_up(self) -> bool:
+        """Whether all that has been recorded has run, and what follows won't be left for later calls."""
+        return self.values is not None
+
     def can_branch(self, *dims: Dim) -> bool:
         """Whether these are sizes of the call's arrays, as opposed to its integers or to what it computes."""
         return symbols_of(dims) <= self.facts.sizes.keys() - self.facts.integers

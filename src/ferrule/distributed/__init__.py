@@ -8,7 +8,10 @@
         ...
 
 `collectives` has the public functions, written on the graph operations of `operations`. Those run the native
-code of `driver` through a `channels.Channel`. `job` joins the job and ends it, and `slicing` cuts an einsum.
+code of `driver` through a `channels.Channel`. `job` joins the job and ends it, `agreement` and `deadlocks`
+name the ranks that disagree, and `slicing` cuts an einsum.
+
+Importing this package makes a launched process take part in the job, so nothing else imports it unasked.
 """
 
 from ferrule.distributed import job as _job

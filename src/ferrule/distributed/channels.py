@@ -12,8 +12,8 @@ from typing import Any
 import llvmlite
 from mpi4py import MPI
 
-from ferrule.distributed import agreement, driver
-from ferrule.distributed.groups import communicator_of
+from ferrule.distributed import agreement, deadlocks, driver
+from ferrule.distributed.groups import communicator_of, group_named
 from ferrule.dtypes import DType
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.cpu.target import compile_object, host_target, link
@@ -40,8 +40,6 @@ _INEXACT = {
 }
 
 _channels: list[Channel] = []
-#: What each label stands for: a call's text, and the axis on which the ranks' sizes may differ.
-_labels: dict[int, tuple[str, int | None]] = {}
 
 
 def _address(name: str) -> int:
@@ -54,7 +52,7 @@ def _code() -> tuple[bytes, dict[str, int]]:
     """The driver's object code, and the functions of MPI that it calls."""
     abi = driver.Abi(f"i{8 * MPI._sizeof(MPI.Comm)}", MPI._sizeof(MPI.Status))
     text, target, cache = driver.source(abi), host_target(), DiskCache(Options.from_environment())
-    key = cache.key("collectives", abi, target, llvmlite.__version__)
+    key = cache.key("collectives", text, target, llvmlite.__version__)
     [code] = cache.get(key) or cache.put(key, [compile_object(text, target, optimize=False)])
     return code, {name: _address(name) for name in set(re.findall(r"@(MPI_\w+)", text))}
 
@@ -74,6 +72,7 @@ class Channel:
         self.library = link([code], bound, [*driver.COLLECTIVES, *driver.EXTREMES])
         words[driver.COMMUNICATOR] = communicator.handle
         words[driver.RANKS], words[driver.RANK] = communicator.size, communicator.rank
+        words[driver.PROGRESS] = ctypes.addressof(deadlocks.progress[group_named(group).ranks])
         words[driver.DATATYPE], words[driver.ITEM_BYTES] = _datatype(dtype).handle, dtype.itemsize
         words[driver.OP] = self._op(op, dtype).handle
         words[driver.INT64], words[driver.MAX] = MPI.INT64_T.handle, MPI.MAX.handle
@@ -90,7 +89,7 @@ class Channel:
 
     def error(self, reason: int) -> Error:
         record = self.words[driver.RECORD :]
-        text, axis = _labels[record[driver.LABEL]]
+        text, axis = deadlocks.labels[record[driver.LABEL]]
         shape: list[Any] = record[driver.SHAPE :][: record[driver.AXES]]
         if reason == driver.WRONG_TOTAL:
             return ShapeError(
@@ -110,7 +109,7 @@ _channel = functools.cache(Channel)
 @functools.cache
 def _label(collective: str, text: str, dtype: DType, axis: int | None) -> int:
     digest = hashlib.sha256(repr((collective, text, dtype, axis)).encode()).digest()
-    _labels[label := int.from_bytes(digest[:7], "little")] = text, axis
+    deadlocks.labels[label := int.from_bytes(digest[:7], "little")] = text, axis
     return label
 
 

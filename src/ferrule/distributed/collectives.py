@@ -36,12 +36,16 @@ _KINDS = {
 
 
 def _each(tree: Any, call: str, exchange: Callable[[Array, str], Array]) -> Any:
-    """One collective for each array. Its text has its place, so ranks can't pair up different entries."""
+    """One collective for each array. Its text has its place, so ranks can't pair up different entries.
+
+    They go in the order of those places, since ranks may have filled a dict in different orders.
+    """
     leaves, structure = flatten(tree)
-    pairs = zip(map(as_array, leaves), structure.paths(), strict=True)
-    return structure.unflatten(
-        [held_apart(exchange(x, f"{call} of {path_text('x', path)}: {x.dtype}")) for x, path in pairs]
-    )
+    arrays, places = [*map(as_array, leaves)], [path_text("x", path) for path in structure.paths()]
+    among = f", one of {len(arrays)} arrays" * (len(arrays) > 1)
+    for i in sorted(range(len(arrays)), key=places.__getitem__):
+        arrays[i] = held_apart(exchange(arrays[i], f"{call} of {places[i]}{among}: {arrays[i].dtype}"))
+    return structure.unflatten(arrays)
 
 
 def _result_dtype(dtype: DType, op: str) -> DType:
@@ -62,9 +66,9 @@ def _combined(x: Array, op: str, group: Group, combine: Callable[[Array, str], A
     return as_array(found / group.size if op == "mean" else found, dtype)
 
 
-def reduced(x: Array, op: str, group: Group, text: str) -> Array:
+def reduced(x: Array, op: str, group: Group, text: str, **others: Any) -> Array:
     return _combined(
-        x, op, group, lambda x, op: operations.all_reduce(x, group=group._name, text=text, op=op)
+        x, op, group, lambda x, op: operations.all_reduce(x, group=group._name, text=text, op=op, **others)
     )
 
 
@@ -129,7 +133,9 @@ def _part(x: Array, op: str, group: Group, text: str, axis: int) -> Any:
     lengths = [(x.shape[0] + group.size - 1 - rank) // group.size for rank in range(group.rank + 1)]
     if op == "sum":
         return operations.reduce_scatter(x, group=group._name, text=text, axis=axis, length=lengths[-1])
-    whole = operations.all_reduce(x, group=group._name, text=f"{text}, axis {axis} first", op=op)
+    whole = operations.all_reduce(
+        x, group=group._name, text=f"{text}, axis {axis} first", op=op, rank=group.rank
+    )
     return whole[sum(lengths[:-1]) : sum(lengths)]
 
 
@@ -177,7 +183,8 @@ def split(color: int, key: int = 0, *, group: Group | None = None) -> Group:
             reason=UnsupportedOperation("split"),
             fix="make the group first, and use it inside",
         )
-    parent, own = as_group(group), [[as_int(color, "the color"), as_int(key, "the key")]]
+    parent, color = as_group(group), as_int(color, "the color")
+    own = [[color, as_int(key, "the key")]]
     choices = np.asarray(_gathered(as_array(own, int64), parent.size, parent, "split", 0)).tolist()
     places = sorted((i for i, choice in enumerate(choices) if choice[0] == color), key=choices.__getitem__)
     made = Group(tuple(parent.ranks[i] for i in places), places.index(parent.rank))

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ferrule.distributed import deadlocks
 from ferrule.engines.llvm.text import Function, Module, Operand, Value, Variable
 
 CHANNEL = "ferrule_channel"
-# A channel's words. The last ones describe a failed call, and RECORD is a copy of its sizes.
-COMMUNICATOR, RANKS, RANK, DATATYPE, ITEM_BYTES, OP, INT64, MAX, STATUS, TOTAL, FINGERPRINT, RECORD = range(
-    12
-)
+# A channel's words. PROGRESS is the address of its group's words in `deadlocks`.
+COMMUNICATOR, RANKS, RANK, PROGRESS, DATATYPE, ITEM_BYTES, OP, INT64, MAX, STATUS = range(10)
+# These describe a failed call, and RECORD is a copy of its sizes.
+TOTAL, FINGERPRINT, RECORD = range(10, 13)
 #: A call's sizes. The whole array has COUNT elements, in rows of ROW, and this rank's part has OWN rows. The ranks
 #: must agree on LABEL, COUNT and the AXES sizes from SHAPE on.
 LABEL, COUNT, ROW, OWN, SOURCE, TARGET, AXES, SHAPE = range(8)
@@ -93,9 +94,13 @@ class _Call:
         own, greatest = fn.stack("i64", 2), fn.stack("i64", 2)
         own[0] = self.channel[FINGERPRINT] = digest.get() | 1
         own[1] = ~own[0]
+        progress = self.channel.pointer(PROGRESS)
+        progress[deadlocks.LABEL] = self.sizes[LABEL]
+        progress[deadlocks.TURN] += 1
         self.wait(
             self.start("allreduce", own, greatest, self.integer(2), self.handle(INT64), self.handle(MAX))
         )
+        progress[deadlocks.TURN] += 1
         self.fail_if(greatest[0].ne(~greatest[1]), DISAGREED)
 
     def parts(self) -> tuple[Value, Value]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import functools
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.distributed import agreement, job
+from ferrule.distributed import agreement, deadlocks, job
 from ferrule.errors import ArgumentError, RuntimeStateError
 from ferrule.errors.sites import public
 
-#: By the names of their groups. None is ever freed, since a compiled program may hold it.
-_communicators: dict[str, Any] = {}
+#: Groups and their communicators, by name. None is ever freed, since a compiled program may hold it.
+_known: dict[str, tuple[Group, Any]] = {}
+_watches: list[deadlocks.Watch] = []
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,32 @@ class Group:
 def _world() -> Group:
     if (everyone := job.join()) is None:
         return Group((0,), 0)
-    atexit.register(lambda: agreement.take_leave(list(_communicators.values())))
     return register(Group(tuple(range(everyone.size)), everyone.rank), everyone)
+
+
+@atexit.register
+def _leave() -> None:
+    """A rank that ends before its first collective joins the job now, or the others would wait for it for ever."""
+    if job.is_awaited():
+        _world()
+    if _known and job.is_rank():
+        agreement.take_leave([communicator for _, communicator in _known.values()])
+        _stop_watching()
+
+
+def _stop_watching() -> None:
+    while _watches:
+        _watches.pop().stop()
+
+
+def _start_watching() -> None:
+    from mpi4py import MPI
+
+    if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+        _watches.append(deadlocks.Watch(job.join()))
+        _watches[-1].start()
+        # MPI deletes this attribute first of all when it is finalized, which a script may do by itself.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _stop_watching()), None)
 
 
 @public
@@ -75,16 +101,25 @@ def as_group(group: Any) -> Group:
 
 def register(group: Group, communicator: Any) -> Group:
     """Groups with the same members in the same order are one group."""
-    if _communicators.setdefault(group._name, communicator) is not communicator:
+    if group._name in _known:
         communicator.Free()
+        return group
+    _known[group._name] = group, communicator
+    deadlocks.progress[group.ranks] = (ctypes.c_int64 * 2)()
+    if len(_known) == 2:  # within one group, the fingerprints find every disagreement
+        _start_watching()
     return group
 
 
-def communicator_of(name: str) -> Any:
+def group_named(name: str) -> Group:
     _world()
-    if name not in _communicators:
+    if name not in _known:
         raise RuntimeStateError(
             f"this process is in no group of the ranks {name}",
             fix="start as many ranks, and split them in the same way, as when the program was made",
         )
-    return _communicators[name]
+    return _known[name][0]
+
+
+def communicator_of(name: str) -> Any:
+    return _known[group_named(name)._name][1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import io
 import os
 import signal
@@ -19,6 +20,8 @@ from ferrule.errors import RuntimeStateError
 #: Launchers announce themselves by these: PMI's (MPICH, Intel MPI, Slurm), Open MPI's, and PMIx's.
 _RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+#: Holds the id of the process that is the rank.
+_OWNER = "_FERRULE_RANK_PROCESS"
 #: Seconds for the launcher to pass a traceback on, since it stops reading once the job is aborted.
 _GRACE = 0.2
 
@@ -47,6 +50,7 @@ def join() -> Any:
         )
     if MPI.COMM_WORLD.size == 1:
         return None
+    os.environ[_OWNER] = str(os.getpid())
     communicator = MPI.COMM_WORLD.Dup()
     communicator.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # MPI reports its own faults, so no call needs a check
     _share_cores(communicator)
@@ -72,25 +76,52 @@ def _share_cores(communicator: Any) -> None:
         engine.runtime.limit_threads(threads)
 
 
+def _has_company() -> bool:
+    return _announced(_RANK_VARIABLES) is not None and _announced(_SIZE_VARIABLES) != "1"
+
+
+def is_rank() -> bool:
+    """A rank's children inherit the launcher's variables, but the job is no business of theirs."""
+    return os.environ.get(_OWNER, str(os.getpid())) == str(os.getpid())
+
+
+def is_awaited() -> bool:
+    """Whether other ranks may be waiting for this process to join them."""
+    if (mpi := sys.modules.get("mpi4py.MPI")) is not None and (
+        mpi.Is_finalized() or not mpi.Is_initialized()
+    ):
+        return False
+    return _has_company() and is_rank() and importlib.util.find_spec("mpi4py") is not None
+
+
 def end_together() -> None:
     """Under a launcher, make an uncaught exception end every rank. The others would wait for this one for ever."""
-    rank, show, process = _announced(_RANK_VARIABLES), sys.excepthook, os.getpid()
+    show = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        if os.getpid() != process:  # a forked child is no rank
+        if not is_rank():
             show(kind, error, traceback)
             return
         try:
             with contextlib.redirect_stderr(io.StringIO()) as text:
                 show(kind, error, traceback)
-            # In one write, so that the tracebacks of several ranks don't mingle.
-            print(f"Rank {rank} failed:\n{text.getvalue()}", end="", file=sys.stderr, flush=True)
-            sys.stdout.flush()
         finally:
-            _abort()
+            fail(text.getvalue())
 
-    if rank is not None and _announced(_SIZE_VARIABLES) != "1":
+    if _has_company():
+        os.environ.setdefault(_OWNER, str(os.getpid()))
         sys.excepthook = hook
+
+
+def fail(report: str) -> None:
+    """Say why, and end the job."""
+    try:
+        rank = _announced(_RANK_VARIABLES) or join().rank
+        # In one write, so that the reports of several ranks don't mingle.
+        print(f"Rank {rank} failed:\n{report}", end="", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+    finally:
+        _abort()
 
 
 def _abort() -> None:

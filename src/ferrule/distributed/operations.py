@@ -15,8 +15,8 @@ from typing import Any
 from ferrule import extend
 from ferrule.array import namespace as xp
 from ferrule.array.core import Array
-from ferrule.distributed.groups import communicator_of
-from ferrule.errors import Error
+from ferrule.distributed.groups import group_named
+from ferrule.errors import Error, RuntimeStateError
 from ferrule.extend import ArrayType, Native
 from ferrule.graph.extension import DEFINITIONS
 from ferrule.transforms.derivatives import jvp
@@ -70,13 +70,21 @@ def _with_length(x: ArrayType, length: Any) -> ArrayType:
 
 
 @_collective
-def all_reduce(require: Require, x: ArrayType, *, group: str, text: str, op: str = "sum") -> ArrayType:
+def all_reduce(
+    require: Require, x: ArrayType, *, group: str, text: str, op: str = "sum", rank: int | None = None
+) -> ArrayType:
+    """A `rank` says that the graph around it is right for that member alone."""
     return _countable(require, x)
 
 
 @all_reduce.native
-def _(x: ArrayType, **attributes: Any) -> Native:
-    return _native("all_reduce", x, **attributes)
+def _(x: ArrayType, *, group: str, text: str, op: str = "sum", rank: int | None = None) -> Native:
+    if rank not in (None, own := group_named(group).rank):
+        raise RuntimeStateError(
+            f"this is rank {own} of its group, but the program was made for rank {rank}, in {text}",
+            fix="let each rank save and load a program of its own",
+        )
+    return _native("all_reduce", x, group=group, text=text, op=op)
 
 
 @all_reduce.jvp
@@ -88,18 +96,19 @@ def _(
     group: str,
     text: str,
     op: str = "sum",
+    rank: int | None = None,
 ) -> Any:
     attributes = _derived({"group": group, "text": text})
     if op == "sum":
         return all_reduce(*tangents, **attributes)
     # The same reduction in one process knows what to do at ties, zeros and NaN.
-    ranks = communicator_of(group).size
+    ranks = group_named(group).size
     stacks = [all_gather(x[None], length=ranks, axis=0, **attributes) for x in (*operands, *tangents)]
     return jvp(lambda stack: getattr(xp, op)(stack, axis=0), stacks[:1], stacks[1:])[1]
 
 
 @all_reduce.transpose
-def _(cotangent: Array, x: ArrayType, *, group: str, text: str, op: str = "sum") -> Any:
+def _(cotangent: Array, x: ArrayType, *, group: str, text: str, **others: Any) -> Any:
     return all_reduce(cotangent, group=group, text=_transposed(text))
 
 
@@ -166,8 +175,8 @@ def _(x: ArrayType, *, root: int, **attributes: Any) -> Native:
 
 @broadcast.transpose
 def _(cotangent: Array, x: ArrayType, *, group: str, text: str, root: int) -> Array:
-    total = all_reduce(cotangent, group=group, text=_transposed(text))
-    return xp.where(communicator_of(group).rank == root, total, 0)
+    rank = group_named(group).rank
+    return xp.where(rank == root, all_reduce(cotangent, group=group, text=_transposed(text), rank=rank), 0)
 
 
 @_collective
@@ -177,9 +186,9 @@ def shift(require: Require, x: ArrayType, *, group: str, text: str, offset: int,
 
 @shift.native
 def _(x: ArrayType, *, group: str, text: str, offset: int, wrap: bool) -> Native:
-    communicator = communicator_of(group)
-    places = (communicator.rank - offset, communicator.rank + offset)
-    source, target = (n % communicator.size if wrap or 0 <= n < communicator.size else None for n in places)
+    members = group_named(group)
+    places = (members.rank - offset, members.rank + offset)
+    source, target = (n % members.size if wrap or 0 <= n < members.size else None for n in places)
     return _native("shift", x, group=group, text=text, source=source, target=target)
 
 

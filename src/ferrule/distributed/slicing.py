@@ -176,7 +176,7 @@ def einsum(
         work.arrays = [_shared(x, members, f"operand {i} of {work.text}") for i, x in enumerate(work.arrays)]
     first, end = (work.count * rank // members.size for rank in (members.rank, members.rank + 1))
     op = "or" if work.dtype is bool_ else "sum"
-    return as_array(reduced(work.sum_of(first, end), op, members, work.text), work.dtype)
+    return as_array(reduced(work.sum_of(first, end), op, members, work.text, rank=members.rank), work.dtype)
 
 
 @operation

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ferrule import distributed
 from ferrule.array import namespace as xp
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
@@ -118,6 +117,8 @@ def run_phases(steps: Sequence[Any], arguments: Arguments, grid: Shape, run: Cal
 
 def _exchange(node: ir.Collective, source: Array, destination: Array) -> Array:
     """Buffers count as flat here, so only their numbers of elements have to fit."""
+    from ferrule import distributed  # which makes this process take part in its job
+
     flat, op = xp.reshape(source, (source.size,)), _OPS.get(node.combine, node.combine)
     calls: dict[str, Callable[[], Array]] = {
         "all_reduce": lambda: distributed.all_reduce(flat, op),

@@ -50,6 +50,8 @@ class GraphReader(ValueReader):
             primitive, args = PRIMITIVES[name], [nodes[place] for place in places]
             need((primitive is sources.input_) == (len(nodes) < contents["inputs"]), "an input is misplaced")
             attrs = {key: self.value(item) for key, item in attrs.items()}
+            if str(attrs.get("family")).startswith("ferrule.distributed."):
+                import ferrule.distributed  # noqa: F401  (the one family that `import ferrule` leaves out)
             site = site and self._read_site(site["site"])
             if primitive is result:
                 [whole], index = args, attrs["index"]

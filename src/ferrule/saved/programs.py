@@ -53,6 +53,7 @@ class LoadedFunction(FunctionProgram):
     @public_in(Phase.EXECUTION, "run")
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the program, on the arguments that its function took."""
+        self._take_turn()
         direct = self._direct_entry if self._signature.is_flat and not kwargs else None
         result = direct and direct(*args)
         return super().__call__(*args, **kwargs) if result is None else result

@@ -71,8 +71,6 @@ def _scan(planner: Planner, node: Node, operands: Sequence[int], results: Sequen
     planner.steps += [Allocate((stack,)) for stack in results[carries:]]
     if length == 0:  # a turn would be refused, since the stacks have no row for it
         return
-    if length == 0:  # there is no row to take, which the rule for a slice would object to
-        return
     with planner.block() as steps:
         types: list[ArrayType] = [planner.types[buffer] for buffer in inputs]
         _advance(planner, planner.graph(build(types, turn), inputs), results)

@@ -148,6 +148,7 @@ class ExplicitProgram(Program):
     @public_in(Phase.EXECUTION, "run")
     def __call__(self, *args: Any) -> Any:
         """Run on one value for each input, in order."""
+        self._take_turn()
         outputs = self._entry(*args)
         if outputs is None:
             outputs = self._run([*map(_typed, args, self._placeholders), *args[len(self._placeholders) :]])

@@ -42,6 +42,7 @@ class FunctionProgram(Program):
                 actual=len(call.values),
                 fix="call the jit function instead, which compiles what it needs",
             )
+        self._take_turn()
         return self._finish(call, self._run(call.values))
 
     @functools.cached_property

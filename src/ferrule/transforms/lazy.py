@@ -67,6 +67,10 @@ class Lazy(Trace):
             self.flush()
         return value_of(array._data)
 
+    def catch_up(self) -> bool:
+        self.flush()
+        return True
+
     def flush(self) -> None:
         """Compute every recorded array that is still alive."""
         arrays = [x for x in self._pending.values() if isinstance(x._data, Traced) and x._data.trace is self]

@@ -9,6 +9,7 @@ from typing import Any
 
 from ferrule.array.core import Array
 from ferrule.array.placement import leading_device, moved, tied_to
+from ferrule.array.tracing import active
 from ferrule.engines.base import Executable
 from ferrule.engines.cache import DiskCache
 from ferrule.engines.devices import CPU, GPU_LANGUAGES, Device, engine_for, family_package
@@ -131,6 +132,15 @@ class Program:
     @functools.cached_property
     def _unbound_entry(self) -> Callable[..., Any]:
         return self._executable.entry(Array)
+
+    def _take_turn(self) -> None:
+        """A program runs at once, whatever records the code around it. Its collectives must keep their place."""
+        if self._source.communicates and (trace := active.get()) is not None and not trace.catch_up():
+            raise UnsupportedError(
+                "a program with collectives would run only while the function that calls it is traced",
+                reason=UnsupportedOperation("run"),
+                fix="call the function that the program was compiled from",
+            )
 
     def _bind(self, values: Sequence[Any]) -> Values:
         """The sizes for conformed arguments. A captured NumPy array, too, may have changed its shape."""
