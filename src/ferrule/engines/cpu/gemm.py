@@ -14,13 +14,17 @@ from ferrule.schedule.plan import Gemm, Matrix
 from ferrule.shapes import Dim, Symbol, ceildiv, key_of, maximum, minimum, product, symbols_of
 
 
-def _tile(side: Dim) -> Dim:
-    """About a quarter of a side, so that middling products are shared too. Threads have no say in it."""
-    return 16 * maximum(minimum(ceildiv(side, 64), 32), 4)
+def _tiles(gemm: Gemm) -> list[tuple[Dim, Dim]]:
+    """The rows and the columns, each with its tile. Threads have no say in it.
+
+    Each call packs its operands anew, so fewer tiles are quicker. There are eight for middling products to share.
+    """
+    pairs = zip(gemm.sizes, (2, 4), strict=False)
+    return [(side, 16 * maximum(minimum(ceildiv(side, 16 * count), 32), 4)) for side, count in pairs]
 
 
 def _counts(gemm: Gemm) -> list[Dim]:
-    return [*map(extent, gemm.batch), *(ceildiv(side, _tile(side)) for side in gemm.sizes[:2])]
+    return [*map(extent, gemm.batch), *(ceildiv(side, tile) for side, tile in _tiles(gemm))]
 
 
 def groups(gemm: Gemm) -> Dim:
@@ -66,9 +70,9 @@ def emit_gemm(module: Module, name: str, gemm: Gemm) -> None:
 
 
 def _call(fn: Function, gemm: Gemm, sizes: Sizes, down: Value, across: Value) -> None:
-    rows, columns, depth = gemm.sizes
-    row, column, zero = down * sizes[_tile(rows)], across * sizes[_tile(columns)], fn.constant(0)
-    m, n = (sizes[_tile(side)].min(sizes[side] - start) for side, start in ((rows, row), (columns, column)))
+    ((rows, height), (columns, width)), depth = _tiles(gemm), gemm.sizes[2]
+    row, column, zero = down * sizes[height], across * sizes[width], fn.constant(0)
+    m, n = sizes[height].min(sizes[rows] - row), sizes[width].min(sizes[columns] - column)
 
     def by_reference(*values: Value) -> Value:
         address = fn.stack(values[0].type, len(values))
