@@ -39,4 +39,4 @@ def schedule(graph: Graph, lower: Callable[[Nest], Work], policy: Policy | None 
     planner = Planner(lower, policy or Policy())
     outputs = planner.graph(graph, [planner.buffer(node.type) for node in graph.inputs])
     steps, slots = allocate(tuple(planner.steps), planner.types, len(graph.inputs), outputs)
-    return Plan(graph, tuple(planner.types), tuple(outputs), steps, slots)
+    return Plan(graph, tuple(planner.types), tuple(outputs), steps, slots, planner.outlines[0])

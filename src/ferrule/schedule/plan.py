@@ -167,6 +167,25 @@ Step: TypeAlias = Work | Foreign | Allocate | Copy | ReadSize | Require | Branch
 Steps: TypeAlias = tuple[Step, ...]
 
 
+class Stage(NamedTuple):
+    """The operations that a run of steps computes together. Only `explain` reads it."""
+
+    nodes: tuple[Node, ...]
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    steps: Steps
+    #: Of a loop or a branch.
+    bodies: tuple[Outline, ...]
+
+
+class Outline(NamedTuple):
+    """A graph after fusion."""
+
+    inputs: Mapping[int, Node]
+    stages: list[Stage]
+    outputs: list[int]
+
+
 @dataclass(frozen=True)
 class Plan:
     """The first buffers are the graph's inputs. All are contiguous, in row-major order."""
@@ -177,6 +196,7 @@ class Plan:
     steps: Steps
     #: Where each other buffer lives. The first slots are the outputs'; the rest are reused.
     slots: Mapping[int, int]
+    outline: Outline
 
     @property
     def kernels(self) -> list[Verified]:

@@ -12,7 +12,7 @@ from ferrule.ir.verify import Verified
 from ferrule.schedule.attention import find_attention
 from ferrule.schedule.custom import LOWERINGS
 from ferrule.schedule.fusion import Group, fuse
-from ferrule.schedule.plan import Copy, Launch, Step, Work
+from ferrule.schedule.plan import Copy, Launch, Outline, Stage, Step, Work
 from ferrule.schedule.policy import Policy
 from ferrule.schedule.reductions import expand_thin_products, merge_summed_products, split_long_reductions
 from ferrule.schedule.scalarize import BoundNest, scalarize_all
@@ -20,12 +20,17 @@ from ferrule.schedule.sharing import Kernels
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import Dim
 
+#: Of a stage: its nodes, and the buffers that it reads and writes.
+_Parts = tuple[tuple[Node, ...], tuple[int, ...], tuple[int, ...]]
+
 
 class Planner:
     def __init__(self, lower: Callable[[Nest], Work], policy: Policy) -> None:
         self.policy = policy
         self.types: list[ArrayType] = []
         self.steps: list[Step] = []
+        #: Of the graphs planned so far, until the stage that they are the bodies of takes them.
+        self.outlines: list[Outline] = []
         self._kernels = Kernels(lower)
 
     def buffer(self, kind: ArrayType) -> int:
@@ -77,20 +82,35 @@ class Planner:
         groups = fuse(graph, self.policy)
         nests = scalarize_all(group for group in groups if group.opaque is None)
         works = dict(zip(nests, self._kernels.for_all([bound.nest for bound in nests.values()]), strict=True))
+        stages = []
         for group in groups:
+            first_step, first_body = len(self.steps), len(self.outlines)
             if (node := group.opaque) is None:
-                self._fused(group, works[group], nests[group], home)
-            elif node.primitive is views.update_slice:
-                self.copy(home(node.args[0]), home(node))
+                parts = self._fused(group, works[group], nests[group], home)
             else:
-                count = len(node.results) if isinstance(node.primitive, Opaque) else 1
-                self.policy.lowerings.get(node.primitive, LOWERINGS[node.primitive])(
-                    self, node, [*map(home, node.args)], [home(node, i) for i in range(count)]
-                )
-        return [home(node) for node in graph.outputs]
+                parts = self._alone(node, home)
+            stages.append(Stage(*parts, tuple(self.steps[first_step:]), tuple(self.outlines[first_body:])))
+            del self.outlines[first_body:]
+        outputs = [home(node) for node in graph.outputs]
+        self.outlines.append(Outline(dict(zip(inputs, graph.inputs, strict=True)), stages, outputs))
+        return [*outputs]
 
-    def _fused(self, group: Group, work: Work, bound: BoundNest, home: Callable[[Node], int]) -> None:
-        step = work.bind(dict(enumerate(map(home, bound.arrays))), bound.origins)
+    def _alone(self, node: Node, home: Callable[..., int]) -> _Parts:
+        if node.primitive is views.update_slice:
+            reads, writes = [home(node.args[0])], [home(node)]
+            self.copy(reads[0], writes[0])
+        else:
+            count = len(node.results) if isinstance(node.primitive, Opaque) else 1
+            reads, writes = [*map(home, node.args)], [home(node, i) for i in range(count)]
+            self.policy.lowerings.get(node.primitive, LOWERINGS[node.primitive])(self, node, reads, writes)
+        return (node,), tuple(reads), tuple(writes)
+
+    def _fused(self, group: Group, work: Work, bound: BoundNest, home: Callable[[Node], int]) -> _Parts:
+        buffers = [*map(home, bound.arrays)]
+        step = work.bind(dict(enumerate(buffers)), bound.origins)
         if isinstance(step, Launch):
             step = replace(step, check=group.writes[0].target.node.attrs.get("check"))
         self.steps.append(step)
+        writes = tuple(dict.fromkeys(home(write.target.node) for write in group.writes))
+        nodes = (*(member.node for member in group.members), *(write.target.node for write in group.writes))
+        return nodes, tuple(buffer for buffer in buffers if buffer not in writes), writes

@@ -1,9 +1,10 @@
-"""A program as text for people."""
+"""A program as text for people, which can also draw itself."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ferrule.graph import Graph
 from ferrule.ir.text import format_kernel
@@ -25,8 +26,43 @@ from ferrule.schedule.plan import (
 )
 from ferrule.shapes import Guard
 
+#: What a drawing shows, from the top: captions, and the plans under them.
+Parts = Sequence[str | Plan]
 
-def explain(graph: Graph, plan: Plan) -> str:
+
+class Explanation(str):
+    """The text of `explain`. A notebook shows its drawing instead."""
+
+    _parts: Parts
+
+    def __new__(cls, text: str, parts: Parts = ()) -> Explanation:
+        self = super().__new__(cls, text)
+        self._parts = parts
+        return self
+
+    def svg(self) -> str:
+        """The fused graph, as an SVG document that needs no other file."""
+        from ferrule.transforms.drawing import draw  # few programs are ever drawn
+
+        return draw(self._parts or self.splitlines())
+
+    _repr_svg_ = svg
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plan can't be pickled, so a copy is plain text."""
+        return str, (str(self),)
+
+
+def joined(pieces: Sequence[str]) -> Explanation:
+    """Explanations, and the captions between them."""
+    parts = [part for piece in pieces for part in getattr(piece, "_parts", [piece])]
+    return Explanation("\n\n".join(pieces), parts)
+
+
+def explain(graph: Graph, plan: Plan) -> Explanation:
     numbers = {kernel: number for number, kernel in enumerate(plan.kernels)}
 
     def block(title: str, steps: Steps) -> str:
@@ -67,7 +103,7 @@ def explain(graph: Graph, plan: Plan) -> str:
         "steps": map(describe, plan.steps),
         f"kernels ({len(numbers)})": kernels,
     }
-    return "\n\n".join(_section(title, lines) for title, lines in sections.items())
+    return Explanation("\n\n".join(_section(title, lines) for title, lines in sections.items()), [plan])
 
 
 def _guard(guard: Guard) -> str:

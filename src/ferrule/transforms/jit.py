@@ -20,6 +20,7 @@ from ferrule.graph import Node
 from ferrule.shapes import Shape, Values, symbols_of
 from ferrule.transforms.binding import bind, check_rank, conform, failed_guard
 from ferrule.transforms.declarations import Call, Declarations
+from ferrule.transforms.explain import Explanation
 from ferrule.transforms.function_program import FunctionProgram
 from ferrule.transforms.generalize import History
 from ferrule.transforms.program import Program
@@ -99,7 +100,7 @@ class Jitted:
         return self._program_for(call, [conform(value) for value in call.values])
 
     @public_in(Phase.COMPILE)
-    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The graph for these arguments, its guards with the lines that made them, and its kernels."""
         return self.compile(*args, **kwargs).explain()
 

@@ -30,7 +30,7 @@ from ferrule.options import Options
 from ferrule.schedule import prepare
 from ferrule.shapes import Values
 from ferrule.transforms.binding import bind, check_placement, check_sizes, conform, failed_guard
-from ferrule.transforms.explain import explain
+from ferrule.transforms.explain import Explanation, explain, joined
 from ferrule.transforms.relay import Relay, Unplaced
 
 _FAMILIES = {"llvm": "cpu", **{language: family for family, language in GPU_LANGUAGES.items()}}
@@ -116,12 +116,11 @@ class Program:
         return (engine_for(CPU) if family == CPU else family_package(family)).emit(graph)
 
     @public
-    def explain(self) -> str:
-        """The graph, its guards with the lines that made them, and the kernels."""
+    def explain(self) -> Explanation:
+        """The graph, its guards with the lines that made them, and the kernels. Its `svg()` draws them."""
         if self._spans:
-            return "\n\n".join(part for relay in self._parts() for part in relay.describe()) or str(
-                self._source
-            )
+            pieces = [piece for relay in self._parts() for piece in relay.describe()]
+            return joined(pieces) if pieces else Explanation(str(self._source))
         return explain(self._graph, self._engine.plan(self._graph))
 
     @public

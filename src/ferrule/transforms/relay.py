@@ -55,7 +55,7 @@ class Relay(Executable):
     def describe(self) -> Iterator[str]:
         for segment, program in zip(self._segments, self._programs, strict=True):
             if program:
-                yield f"on {segment.device}:\n\n{program.explain()}"
+                yield from (f"on {segment.device}:", program.explain())
             else:
                 yield f"transfer {segment.takes[0].type} to {segment.device}"
 
