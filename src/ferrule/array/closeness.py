@@ -1,4 +1,4 @@
-"""Comparing floats within a tolerance, and replacing those that aren't finite."""
+"""Comparing arrays, exactly or within a tolerance, and replacing floats that aren't finite."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from ferrule.array.dtype_functions import finfo
 from ferrule.array.elementwise import imag, isfinite, isnan, positive, real, where
 from ferrule.array.reductions import all
 from ferrule.dtypes import float64
-from ferrule.graph import elementwise
+from ferrule.graph import elementwise, views
+from ferrule.shapes import minimum
 
 
 @operation
@@ -29,6 +30,21 @@ def isclose(a: Any, b: Any, /, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bo
 def allclose(a: Any, b: Any, /, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
     """Whether `isclose` holds everywhere, as an array with no axes."""
     return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@operation
+def array_equal(a: Any, b: Any, /, equal_nan: bool = False) -> Array:
+    """Whether the shapes and all the elements are equal, as an array with no axes."""
+    a, b = as_array(a), as_array(b)
+    if a.ndim != b.ndim:
+        return as_array(False)
+    # Sizes are compared as values, so that one program serves those that agree and those that don't.
+    common = tuple(map(minimum, a._shape, b._shape))
+    x, y = (apply(views.slice_, z, starts=(0,) * z.ndim, steps=(1,) * z.ndim, shape=common) for z in (a, b))
+    same = all((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y)
+    for m, n in zip(a.shape, b.shape, strict=True):
+        same = same & (as_array(m) == as_array(n))
+    return same
 
 
 @operation

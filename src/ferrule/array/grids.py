@@ -8,7 +8,8 @@ from ferrule.array.conversion import as_array, broadcast, operands, stretch
 from ferrule.array.core import Array
 from ferrule.array.dispatch import apply, operation
 from ferrule.array.elementwise import floor, maximum, where
-from ferrule.array.manipulation import broadcast_to, ravel, require_rank
+from ferrule.array.manipulation import broadcast_to, moveaxis, ravel, require_rank
+from ferrule.array.reductions import sum
 from ferrule.array.size import as_dim, as_int
 from ferrule.dtypes import as_dtype, float64, int64
 from ferrule.dtypes.promotion import promote
@@ -61,14 +62,27 @@ def triu(x: Any, /, k: Any = 0) -> Array:
 
 
 @operation
+def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """The diagonal `offset` above the main one in two axes, as the last axis."""
+    x, k = as_array(x), as_dim(offset, "offset")
+    require_rank(x, 2)
+    x, top, left = moveaxis(x, (axis1, axis2), (0, 1)), greater_size(-k, 0), greater_size(k, 0)
+    steps = positions(greater_size(minimum(x._shape[0] - top, x._shape[1] - left), 0), 0, 1)
+    return moveaxis(apply(indexing.gather, x, steps + top, steps + left), 0, -1)
+
+
+@operation
+def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    """The sum of `diagonal`. Unlike `linalg.trace`, it takes the first two axes."""
+    return sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+@operation
 def diag(x: Any, /, k: int = 0) -> Array:
     """Of a matrix, the diagonal `k` above the main one. Of a vector, the matrix that has it there."""
     x, k = as_array(x), as_int(k, "k")
-    top, left = max(-k, 0), max(k, 0)
     if x.ndim == 2:
-        length = greater_size(minimum(x._shape[0] - top, x._shape[1] - left), 0)
-        steps = positions(length, 0, 1)
-        return apply(indexing.gather, x, steps + top, steps + left)
+        return diagonal(x, k)
     if x.ndim != 1:
         raise RankError(
             f"shape {shown(x._shape)} is neither a vector's nor a matrix's",
@@ -80,7 +94,7 @@ def diag(x: Any, /, k: int = 0) -> Array:
     if k == 0:
         return square
     blank = stretch(as_array(0, x.dtype), (x._shape[0] + abs(k),) * 2)
-    return apply(views.update_slice, blank, square, starts=(top, left), steps=(1, 1))
+    return apply(views.update_slice, blank, square, starts=(max(-k, 0), max(k, 0)), steps=(1, 1))
 
 
 @operation

@@ -2,7 +2,7 @@
 
 from ferrule.array.bits import xor_popcount
 from ferrule.array.casting import astype, convert
-from ferrule.array.closeness import allclose, isclose, nan_to_num
+from ferrule.array.closeness import allclose, array_equal, isclose, nan_to_num
 from ferrule.array.contractions import dot, outer, tensordot, vecdot
 from ferrule.array.conversion import asarray
 from ferrule.array.creation import (
@@ -88,9 +88,9 @@ from ferrule.array.elementwise import (
     tan,
     tanh,
     trunc,
-    where,
 )
-from ferrule.array.grids import diag, eye, linspace, meshgrid, tril, triu
+from ferrule.array.finding import argwhere, flatnonzero, where
+from ferrule.array.grids import diag, diagonal, eye, linspace, meshgrid, trace, tril, triu
 from ferrule.array.indexing import nonzero, scatter_add, take, take_along_axis
 from ferrule.array.inspection import __array_api_version__, __array_namespace_info__
 from ferrule.array.manipulation import (
@@ -110,8 +110,31 @@ from ferrule.array.manipulation import (
     swapaxes,
     transpose,
 )
+from ferrule.array.missing import (
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from ferrule.array.padding import pad
-from ferrule.array.rearranging import diff, hstack, roll, split, tile, unstack, vstack
+from ferrule.array.quantiles import median, nanmedian, percentile, quantile
+from ferrule.array.rearranging import (
+    atleast_1d,
+    atleast_2d,
+    column_stack,
+    diff,
+    hstack,
+    roll,
+    split,
+    tile,
+    unstack,
+    vstack,
+)
 from ferrule.array.reductions import (
     all,
     any,
@@ -129,7 +152,15 @@ from ferrule.array.reductions import (
 )
 from ferrule.array.repetition import repeat
 from ferrule.array.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
-from ferrule.array.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from ferrule.array.sets import (
+    bincount,
+    isin,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from ferrule.array.sorting import argsort, searchsorted, sort
 
 # NumPy's names for functions that the standard calls something else.
@@ -168,7 +199,9 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
     "array",
+    "array_equal",
     "asarray",
     "asin",
     "asinh",
@@ -176,6 +209,9 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "atleast_1d",
+    "atleast_2d",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -188,6 +224,7 @@ __all__ = [
     "can_cast",
     "ceil",
     "clip",
+    "column_stack",
     "concat",
     "concatenate",
     "conj",
@@ -202,6 +239,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "diag",
+    "diagonal",
     "diff",
     "divide",
     "dot",
@@ -214,6 +252,7 @@ __all__ = [
     "expm1",
     "eye",
     "finfo",
+    "flatnonzero",
     "flip",
     "floor",
     "floor_divide",
@@ -249,6 +288,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
@@ -256,6 +296,16 @@ __all__ = [
     "moveaxis",
     "multiply",
     "nan_to_num",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmedian",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
     "nextafter",
     "nonzero",
@@ -264,11 +314,13 @@ __all__ = [
     "ones_like",
     "outer",
     "pad",
+    "percentile",
     "permute_dims",
     "positive",
     "pow",
     "power",
     "prod",
+    "quantile",
     "ravel",
     "real",
     "reciprocal",
@@ -300,10 +352,12 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "trace",
     "transpose",
     "tril",
     "triu",
     "trunc",
+    "unique",
     "unique_all",
     "unique_counts",
     "unique_inverse",

@@ -89,6 +89,28 @@ def _at_least(rank: int, arrays: Sequence[Any]) -> list[Array]:
 
 
 @operation
+def atleast_1d(*arrays: Any) -> Any:
+    """Each array with one axis at least: a tuple of them, unless there is only one."""
+    return _one_or_all(_at_least(1, arrays))
+
+
+@operation
+def atleast_2d(*arrays: Any) -> Any:
+    """Each array with two axes at least, new ones first: a tuple of them, unless there is only one."""
+    return _one_or_all(_at_least(2, arrays))
+
+
+def _one_or_all(arrays: list[Array]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@operation
+def column_stack(arrays: Sequence[Any], /) -> Array:
+    """Arrays joined along their second axis. A vector counts as a column."""
+    return concat([x[:, None] if x.ndim == 1 else x for x in _at_least(1, arrays)], 1)
+
+
+@operation
 def hstack(arrays: Sequence[Any], /) -> Array:
     """Vectors joined end to end, or other arrays along their second axis."""
     parts = _at_least(1, arrays)

@@ -84,7 +84,7 @@ def _count(x: Array, axis: Any) -> Any:
     return math.prod(x.shape[i] for i in several_axes(axis, x.ndim))
 
 
-def _floating(x: Array) -> DType:
+def floating(x: Array) -> DType:
     return x.dtype if x.dtype.kind in "fc" else float64
 
 
@@ -92,7 +92,7 @@ def _floating(x: Array) -> DType:
 def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The arithmetic mean, which is NaN for no elements."""
     x = as_array(x)
-    wanted = _floating(x) if dtype is None else as_dtype(dtype)
+    wanted = floating(x) if dtype is None else as_dtype(dtype)
     return as_array(sum(x, axis, wanted.arithmetic, keepdims=keepdims) / _count(x, axis), wanted)
 
 
@@ -117,7 +117,7 @@ def var(
 ) -> Array:
     """The variance: the sum of squared deviations, over the count less `correction`, or NumPy's `ddof`."""
     x = as_array(x)
-    return as_array(_variance(x, axis, correction, ddof, keepdims), real_part(_floating(x)))
+    return as_array(_variance(x, axis, correction, ddof, keepdims), real_part(floating(x)))
 
 
 @operation
@@ -126,7 +126,7 @@ def std(
 ) -> Array:
     """The standard deviation: the square root of `var`."""
     x = as_array(x)
-    return as_array(sqrt(_variance(x, axis, correction, ddof, keepdims)), real_part(_floating(x)))
+    return as_array(sqrt(_variance(x, axis, correction, ddof, keepdims)), real_part(floating(x)))
 
 
 def _first_extreme(reduction: Reduction, x: Array, axis: int | None, keepdims: bool) -> Array:

@@ -249,8 +249,8 @@ check_exponent = CheckSign(
 )
 check_count = CheckSign(
     "check_count",
-    "an element can't be repeated {} times",
-    "use counts of 0 or more, with a sum that fits in int64",
+    "a count of repeats, or a bin, can't be {}",
+    "use integers of 0 or more, with a sum that fits in int64",
 )
 gather = Gather("gather")
 scatter = Scatter("scatter")

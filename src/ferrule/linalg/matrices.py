@@ -15,7 +15,6 @@ from ferrule.array.size import as_dim
 from ferrule.dtypes import complex64, complex128, float32, float64
 from ferrule.dtypes.promotion import promote, real_part
 from ferrule.errors import ArgumentError, DTypeError, RankError
-from ferrule.extend import minimum
 from ferrule.graph import elementwise, shown, views
 from ferrule.shapes import Guard, proves_at_most
 
@@ -112,9 +111,7 @@ def window(x: Array, *sizes: Any, starts: tuple[Any, ...] = ()) -> Array:
 
 
 def diagonal(x: Array) -> Array:
-    steps = fr.arange(minimum(*x.shape[-2:]))
-    found: Array = x[..., steps, steps]
-    return found
+    return fr.diagonal(x, 0, -2, -1)
 
 
 def identity_like(x: Array) -> Array:

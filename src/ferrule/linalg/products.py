@@ -9,7 +9,6 @@ from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation, require
 from ferrule.errors import RankError
-from ferrule.extend import maximum, minimum
 from ferrule.linalg.matrices import require_matrix
 from ferrule.shapes import Guard
 
@@ -17,10 +16,7 @@ from ferrule.shapes import Guard
 @operation
 def diagonal(x: Any, /, *, offset: int = 0) -> Array:
     """Of each matrix, the diagonal `offset` above the main one."""
-    x, top, left = require_matrix(as_array(x)), maximum(-offset, 0), maximum(offset, 0)
-    steps = fr.arange(maximum(minimum(x.shape[-2] - top, x.shape[-1] - left), 0))
-    found: Array = x[..., steps + top, steps + left]
-    return found
+    return fr.diagonal(require_matrix(as_array(x)), offset, -2, -1)
 
 
 @operation
