@@ -27,7 +27,9 @@ def unit_vectors(xp: Namespace, r: Array) -> Array:
 
 
 def channels_last(xp: Namespace, x: Array, scale: Array) -> Array:
-    return xp.reshape(xp.permute_dims(x, (0, 2, 3, 1)) * scale, (-1,))  # flat, or PyTorch would only relabel it
+    return xp.reshape(
+        xp.permute_dims(x, (0, 2, 3, 1)) * scale, (-1,)
+    )  # flat, or PyTorch would only relabel it
 
 
 def nearest(xp: Namespace, points: Array, centres: Array) -> Array:
