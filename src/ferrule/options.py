@@ -21,6 +21,10 @@ class Options:
     pool_limit: int
     #: An LLVM processor name to compile for in place of the host's, such as `x86-64-v2`.
     cpu: str | None
+    #: Where `ferrule tune` keeps its measurements.
+    profile: Path = Path()
+    #: What to choose a kernel for, where several can do one job: "fastest", "accurate" or "reproducible".
+    precision: str = "fastest"
     #: How eager calls on the CPU run: "reference", in NumPy, or "compiled".
     eager: str = "reference"
     #: Generated kernels get race and bounds proofs too.
@@ -32,9 +36,12 @@ class Options:
     def from_environment(cls) -> Options:
         import platformdirs
 
+        cache_dir = Path(os.environ.get("FERRULE_CACHE_DIR") or platformdirs.user_cache_dir("ferrule"))
         return cls(
             threads=_threads(),
-            cache_dir=Path(os.environ.get("FERRULE_CACHE_DIR") or platformdirs.user_cache_dir("ferrule")),
+            cache_dir=cache_dir,
+            profile=Path(os.environ.get("FERRULE_PROFILE") or cache_dir / "tuning.json"),
+            precision=_choice("FERRULE_PRECISION", ("fastest", "accurate", "reproducible")),
             cache_limit=_whole_number("FERRULE_CACHE_MB", 256) << 20,
             pool_limit=_whole_number("FERRULE_POOL_MB", 512) << 20,
             cpu=os.environ.get("FERRULE_CPU") or None,

@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "verify": "verify every kernel in a Python file",
     "devices": "list the engines and their devices, or say why one is unavailable",
     "conform": "compare every primitive and library kernel on a device with NumPy",
+    "tune": "measure the kernels that can run a matrix product, for the compiler to choose by",
     "dtypes": "list the data types, and which device holds each",
     "inspect": "list the tensors of a checkpoint, without reading their data",
     "quantize": "write a checkpoint as GGUF, with its matrices in a block format",

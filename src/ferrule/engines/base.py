@@ -10,6 +10,7 @@ from ferrule.engines.cache import DiskCache
 from ferrule.errors import Error, Phase
 from ferrule.graph import Graph
 from ferrule.schedule import Plan
+from ferrule.schedule.choices import Method
 
 
 class Box:
@@ -37,6 +38,10 @@ class Executable(abc.ABC):
 
 class Engine(abc.ABC):
     """Each method takes a graph that `ferrule.schedule.prepare` has made."""
+
+    #: The name under which its measurements are kept, and its ways to run a matrix product.
+    processor: str
+    methods: Sequence[Method]
 
     @abc.abstractmethod
     def plan(self, graph: Graph) -> Plan: ...

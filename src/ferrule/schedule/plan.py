@@ -197,6 +197,8 @@ class Plan:
     #: Where each other buffer lives. The first slots are the outputs'; the rest are reused.
     slots: Mapping[int, int]
     outline: Outline
+    #: Why one kernel was taken where several could have been.
+    choices: tuple[str, ...] = ()
 
     @property
     def kernels(self) -> list[Verified]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ferrule.dtypes import DType
 from ferrule.dtypes.promotion import complex_of
 from ferrule.schedule.access import Scope, extent
 from ferrule.schedule.normalize import stride
@@ -24,6 +25,10 @@ class Product(NamedTuple):
     column: Symbol
     depth: Symbol
     batch: Scope
+
+    @property
+    def dtype(self) -> DType:
+        return self.result.dtype if self.left.data.parts == 1 else complex_of(self.result.dtype)
 
     @property
     def sizes(self) -> tuple[Dim, Dim, Dim]:
@@ -79,5 +84,4 @@ def library_call(
         counts.append(leading)
         matrices.append(Matrix(place.buffer, substitute(offset, {down: 0, across: 0}), rows, columns))
     conditions += [] if any_size else [(count, _INT32_MAX) for count in counts]
-    dtype = product.result.dtype if parts == 1 else complex_of(product.result.dtype)
-    return Gemm(dtype, product.batch, product.sizes, tuple(matrices)), tuple(conditions)
+    return Gemm(product.dtype, product.batch, product.sizes, tuple(matrices)), tuple(conditions)

@@ -101,6 +101,7 @@ def explain(graph: Graph, plan: Plan) -> Explanation:
         "graph": [str(graph)],
         "guards": map(_guard, graph.guards),
         "steps": map(describe, plan.steps),
+        **({"choices": plan.choices} if plan.choices else {}),
         f"kernels ({len(numbers)})": kernels,
     }
     return Explanation("\n\n".join(_section(title, lines) for title, lines in sections.items()), [plan])

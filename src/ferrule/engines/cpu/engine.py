@@ -14,6 +14,7 @@ from ferrule.engines.cpu.kernel import emit_kernel
 from ferrule.engines.cpu.runtime import Runtime, abi, blas, cpython, entry, memory
 from ferrule.engines.cpu.target import compile_object, host_target, link
 from ferrule.engines.llvm.text import Module
+from ferrule.engines.profiles import chooser_for
 from ferrule.engines.proofs import prove_plan
 from ferrule.errors import OutOfMemoryError, Phase
 from ferrule.graph import Graph
@@ -26,10 +27,11 @@ class CpuEngine(Engine):
     def __init__(self, options: Options) -> None:
         self.options = options
         self.target = host_target(options.cpu)
+        self.processor, self.methods = f"cpu {self.target.cpu}", cpu.METHODS
         self.runtime = Runtime(self.target, options, DiskCache(options))
 
     def plan(self, graph: Graph) -> Plan:
-        return cpu.plan(graph, self.target.machine)
+        return cpu.plan(graph, self.target.machine, chooser_for(self.processor))
 
     def emit(self, graph: Graph) -> list[str]:
         return [self._text({kernel: name}) for kernel, name in _names(self.plan(graph)).items()]
@@ -37,11 +39,12 @@ class CpuEngine(Engine):
     def load(self, graph: Graph, cache: DiskCache) -> CpuExecutable:
         calls = foreign.calls_of(graph)
         compiled_in = map(foreign.compiled_in, calls.values())
-        key = cache.key(graph.fingerprint(), self.target, llvmlite.__version__, *compiled_in)
+        chooser = chooser_for(self.processor)
+        key = cache.key(graph.fingerprint(), self.target, chooser, llvmlite.__version__, *compiled_in)
         cached = cache.get(key)
         if Options.from_environment().prove:
             prove_plan(self.plan(graph))
-        objects = cached or cache.put(key, self._compile(self.plan(graph)))
+        objects = cached or cache.put(key, self._compile(cpu.plan(graph, self.target.machine, chooser)))
         addresses = {symbol: call.address for symbol, call in calls.items()}
         library = link(objects, self.runtime.services | addresses, [host.NAME])
         library.calls = calls  # a callback's code lives only as long as its Python object

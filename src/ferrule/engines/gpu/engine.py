@@ -7,6 +7,7 @@ from ferrule.engines.cache import DiskCache
 from ferrule.engines.gpu.executable import GpuExecutable
 from ferrule.engines.gpu.queue import Queue
 from ferrule.engines.gpu.routines import routine_for
+from ferrule.engines.profiles import chooser_for
 from ferrule.engines.proofs import prove_plan
 from ferrule.graph import Graph
 from ferrule.options import Options
@@ -17,9 +18,13 @@ from ferrule.schedule.plan import Foreign, walk
 class GpuEngine(Engine):
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
+        self.processor, self.methods = (
+            f"{queue.device.family} {queue.describe()['name']}",
+            gpu.methods(queue.machine),
+        )
 
     def plan(self, graph: Graph) -> Plan:
-        return gpu.plan(graph, self.queue.machine)
+        return gpu.plan(graph, self.queue.machine, chooser_for(self.processor))
 
     def emit(self, graph: Graph) -> list[str]:
         return [self.queue.translate(kernel) for kernel in self.plan(graph).kernels]
@@ -27,11 +32,11 @@ class GpuEngine(Engine):
     def load(self, graph: Graph, cache: DiskCache) -> GpuExecutable:
         queue = self.queue
         queue.check_usable()
-        plan = self.plan(graph)
+        plan = gpu.plan(graph, queue.machine, chooser := chooser_for(self.processor))
         self._check_support(plan)
         if Options.from_environment().prove:
             prove_plan(plan)
-        key = cache.key(graph.fingerprint(), queue.identity)
+        key = cache.key(graph.fingerprint(), queue.identity, chooser)
         cached = cache.get(key)
         # Each kernel is loaded as soon as it is translated, since a driver may compile it meanwhile.
         texts = (part.decode() for part in cached) if cached else map(queue.translate, plan.kernels)

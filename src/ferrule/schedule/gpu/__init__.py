@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 from ferrule.graph import Graph, indexing, ordering
 from ferrule.schedule import schedule
 from ferrule.schedule.access import extent
+from ferrule.schedule.choices import Chooser, Method
 from ferrule.schedule.gpu.compact import lower_true_positions
 from ferrule.schedule.gpu.loops import lower_loops
 from ferrule.schedule.gpu.machine import Machine
@@ -21,7 +23,7 @@ from ferrule.schedule.product import find_product, library_call
 from ferrule.schedule.terms import Nest
 from ferrule.shapes import product
 
-__all__ = ["Machine", "plan"]
+__all__ = ["Machine", "methods", "plan"]
 
 LOWERINGS.update(
     {
@@ -35,17 +37,30 @@ LOWERINGS.update(
 )
 
 
-def plan(graph: Graph, machine: Machine) -> Plan:
-    return schedule(graph, functools.partial(lower, machine=machine), GpuPolicy(machine))
+_TILES = Method("tiles", "biufc", "any strides, and any work after it", lambda depth: depth)
+_BLAS = Method("blas", "fc", "a stride of 1 in each matrix, and no work after it", lambda depth: depth, False)
 
 
-def lower(nest: Nest, machine: Machine) -> Work:
-    matmul = find_product(nest)
-    call = matmul and library_call(nest, matmul, any_size=True)
-    if not (
-        matmul and call and suits_library(extent(matmul.depth), product(map(extent, nest.loops)), machine)
-    ):
-        return lower_loops(nest, machine)
-    gemm, accepted = call
-    # The library refuses only a depth of 0, and rows that overlap, which the plainest kernel can serve.
-    return choose(accepted, lambda: gemm, lambda: lower_loops(nest, machine, plain=True))
+def methods(machine: Machine) -> tuple[Method, ...]:
+    return (_TILES, _BLAS) if machine.has_blas else (_TILES,)
+
+
+def plan(graph: Graph, machine: Machine, chooser: Chooser | None = None) -> Plan:
+    chooser = chooser or Chooser()
+    made = schedule(graph, functools.partial(lower, machine=machine, chooser=chooser), GpuPolicy(machine))
+    return replace(made, choices=(*chooser.notes,))
+
+
+def lower(nest: Nest, machine: Machine, chooser: Chooser) -> Work:
+    tiles, matmul = functools.partial(lower_loops, nest, machine), find_product(nest)
+    if not (matmul and machine.has_blas and (call := library_call(nest, matmul, any_size=True))):
+        return tiles()
+
+    def library() -> Work:
+        # It refuses only a depth of 0, and rows that overlap, which the plainest kernel can serve.
+        return choose(call[1], lambda: call[0], lambda: tiles(plain=True))
+
+    large = suits_library(extent(matmul.depth), product(map(extent, nest.loops)), machine)
+    return chooser.pick(
+        matmul.dtype, matmul.sizes, {_BLAS: library, _TILES: tiles}, library if large else tiles
+    )
