@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import itertools
 import random
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -47,7 +46,7 @@ def measure(device: Device, dtype: DType, rounds: int, sides: Sequence[int] = SI
             times[name, size_class].append(_seconds(programs[name], operands[size_class], device))
     for (name, size_class), found in times.items():
         error = _error(programs[name], *operands[size_class])
-        yield Measurement(dtype.name, size_class, name, statistics.median(found), error)
+        yield Measurement(dtype.name, size_class, name, min(found), error)
 
 
 def _draw(rng: np.random.Generator, shape: tuple[int, int], dtype: DType) -> Any:
