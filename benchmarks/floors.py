@@ -3,7 +3,7 @@
 python benchmarks/floors.py [NAME_OR_GROUP ...] [--device cuda]
 
 The floor is the larger of two times: a copy that moves as many bytes as the arguments and results hold, and the
-program's matrix products at the rate of one large product. It leaves out all other arithmetic.
+program's arithmetic at the rate of a large matrix product's terms. Even `exp` counts as one operation.
 """
 
 import argparse
@@ -17,7 +17,8 @@ import numpy as np
 from workloads import WORKLOADS, Workload
 
 import ferrule as fr
-from ferrule.graph.reductions import matmul
+from ferrule.graph.elementwise import Elementwise
+from ferrule.graph.reductions import Reduction, matmul
 
 #: An axis this short, such as the three coordinates of a point, is fixed in both versions.
 SHORT = 10
@@ -45,6 +46,14 @@ def seconds_per_term(dtype: Any, device: str) -> float:
     return seconds([lambda: product(a, a)])[0] / side**3
 
 
+def operations(node: Any) -> int:
+    if node.primitive is matmul:
+        return int(node.size * node.args[0].shape[-1])
+    if isinstance(node.primitive, Reduction):
+        return int(node.args[0].size)
+    return int(node.size) if isinstance(node.primitive, Elementwise) else 0
+
+
 def row(work: Workload, device: str) -> tuple[float, float, float]:
     rng = np.random.default_rng(0)
     [args] = work.make(
@@ -62,9 +71,9 @@ def row(work: Workload, device: str) -> tuple[float, float, float]:
     size = sum(x.nbytes for x in (*args, *(results if isinstance(results, tuple) else [results])))
     block, copy = fr.ones(size // 8, fr.float32, device=device), fr.jit(fr.negative)
     own, general, moving = seconds([lambda: fixed(*args), lambda: symbolic(*args), lambda: copy(block)])
-    products = (node for node in fixed.compile(*args)._graph.nodes if node.primitive is matmul)
-    multiplying = sum(x.size * x.args[0].shape[-1] * seconds_per_term(x.dtype, device) for x in products)
-    return own, max(moving, multiplying), general
+    graph, dtype = fixed.compile(*args)._graph, args[0].dtype
+    computing = sum(map(operations, graph.nodes)) * seconds_per_term(dtype, device)
+    return own, max(moving, computing), general
 
 
 def main() -> None:
