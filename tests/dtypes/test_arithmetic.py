@@ -29,7 +29,7 @@ def test_float_arithmetic_is_that_of_ml_dtypes(dtype):
     for results in both_ways(lambda a, b: arithmetic(fr, a, b), a, b):
         for got, want in zip(results, wanted, strict=True):
             # Without a NaN of its own, a format has a zero whose sign comes from the processor's NaN.
-            assert_same(got, want, zeros=dtype.format.has_nan)
+            assert_same(got, want, zeros=dtype._format.has_nan)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)

@@ -27,8 +27,8 @@ def test_floats_round_after_each_operation(dtype):
     for run in ways(blend):
         outputs = fr.empty(len(x), dtype), fr.empty(len(x), fr.float32)
         run(fr.asarray(x), y, *outputs, 2.0, groups=8)
-        assert_same(outputs[0], want, zeros=dtype.format.has_nan)
-        assert_same(outputs[1], converted(root, fr.float32), zeros=dtype.format.has_nan)
+        assert_same(outputs[0], want, zeros=dtype._format.has_nan)
+        assert_same(outputs[1], converted(root, fr.float32), zeros=dtype._format.has_nan)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)

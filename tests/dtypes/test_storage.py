@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 import ferrule as fr
 from ferrule.cli import main
-from ferrule.dtypes import KNOWN, StorageState, StorageStatus, storage, storage_status
+from ferrule.dtypes import StorageState, StorageStatus, storage, storage_status
+from ferrule.dtypes.vocabulary import KNOWN
 
 
 def exercise(device, dtype):

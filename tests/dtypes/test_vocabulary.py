@@ -35,7 +35,7 @@ def test_tokens_and_dtypes_name_each_other():
         assert from_token(token) is from_token(token.upper()) is getattr(fr, name)
         assert getattr(fr, name).token == token
     assert {d.name for d in HELD if d.token is None} == {"float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"}
-    assert all(pickle.loads(pickle.dumps(dtype)) is dtype for dtype in fr.dtypes.KNOWN)
+    assert all(pickle.loads(pickle.dumps(dtype)) is dtype for dtype in fr.dtypes.vocabulary.KNOWN)
 
 
 @pytest.mark.parametrize("text", ["f8e4m3", "f8", " f16", "f16\n", "float32", "float4_e2m1fn", "", None])

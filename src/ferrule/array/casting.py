@@ -43,7 +43,7 @@ def _clamped(x: Array, dtype: DType) -> Array:
     if x.dtype.kind == "c":
         parts = (_clamped(part(x), real_part(dtype)) for part in (real, imag))
         return apply(elementwise.complex_, *parts) if dtype.kind == "c" else x
-    if (form := real_part(dtype).format) is None:
+    if (form := real_part(dtype)._format) is None:
         if x.dtype.kind not in "iu" or dtype.kind == "b":
             return x
         return clip(x, *integer_range(dtype))

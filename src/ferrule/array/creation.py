@@ -82,7 +82,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
     bounds = (start, stop, step)
     if Size not in map(type, bounds) or not all(isinstance(x, int | np.integer) for x in bounds):
         numbers = [x if type(x) is int else np.asarray(x).item() for x in bounds]
-        counts_in = None if dtype is None or dtype.is_encoded else dtype.numpy
+        counts_in = None if dtype is None or dtype._is_encoded else dtype.numpy
         return as_array(as_array(np.arange(*numbers, dtype=counts_in)), dtype)
     stride = as_int(step, "the step")
     span = (as_dim(stop) - as_dim(start)) * (1 if stride > 0 else -1)

@@ -46,7 +46,7 @@ def export(
     except (BufferError, ValueError) as error:
         fix = "convert it with fr.astype" if x.dtype.is_packed else "allow a copy, and ask for it on the CPU"
         raise ExchangeError(str(error), fix=fix) from None
-    return capsules.relabelled(capsule, x.dtype) if x.dtype.is_encoded else capsule
+    return capsules.relabelled(capsule, x.dtype) if x.dtype._is_encoded else capsule
 
 
 def _export_from_gpu(x: core.Array, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:

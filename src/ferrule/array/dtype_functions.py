@@ -81,7 +81,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, or of an array's. For a complex one, those of its parts."""
     dtype = real_part(_named_dtype(type))
-    if (form := dtype.format) is None:
+    if (form := dtype._format) is None:
         raise DTypeError(f"{dtype} isn't a floating dtype", dtypes=(dtype,), fix="use fr.iinfo for integers")
     return FloatInfo(dtype.bits, form.epsilon, form.largest, form.least, form.smallest_normal, dtype)
 

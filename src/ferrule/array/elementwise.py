@@ -38,12 +38,12 @@ def _apply(
 
 
 def _apply_in(dtype: DType, primitive: Elementwise, values: list[Any]) -> Array:
-    if dtype.is_bounded and any(map(is_weak, values)):
+    if dtype._is_bounded and any(map(is_weak, values)):
         values = [_widened(x, dtype) for x in values]
         if primitive is not primitives.nextafter:
             return as_array(apply(primitive, *broadcast(*values)), primitive.result(dtype))
-        assert dtype.format is not None
-        values = [clip(x, dtype.format.least, dtype.format.largest) for x in values]
+        assert dtype._format is not None
+        values = [clip(x, dtype._format.least, dtype._format.largest) for x in values]
     return apply(primitive, *broadcast(*(as_array(x, dtype) for x in values)))
 
 
@@ -52,9 +52,9 @@ def _widened(x: Any, dtype: DType) -> Array:
     rounded = as_array(as_array(x, dtype), dtype.arithmetic)
     if not is_weak(x):
         return rounded
-    assert dtype.format is not None
+    assert dtype._format is not None
     exact = as_array(x, dtype.arithmetic)
-    return where(abs(exact) <= dtype.format.largest, rounded, exact)
+    return where(abs(exact) <= dtype._format.largest, rounded, exact)
 
 
 def _named(function: Callable[..., Array], name: str, doc: str) -> Callable[..., Array]:

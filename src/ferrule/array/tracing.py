@@ -95,11 +95,11 @@ class Recorder:
             self.values[node] = (
                 operands[0][node.attrs["index"]]
                 if is_part
-                else self.run(node.primitive, operands, node.attrs)
+                else self._evaluate(node.primitive, operands, node.attrs)
             )
         return node
 
-    def run(self, primitive: Primitive, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    def _evaluate(self, primitive: Primitive, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         from ferrule.array import eager  # it is above this module, since it looks at arrays
 
         return eager.run(primitive, operands, dict(attrs)) if queues else primitive.run(*operands, **attrs)
@@ -213,7 +213,7 @@ class Trace(Recorder):
         self.guards += node.guards
         if node.primitive.is_effect(node):
             self.effects.append(node)
-        carries = node.results or (node.dtype.has_tangents and node.primitive is not elementwise.detach)
+        carries = node.results or (node.dtype._has_tangents and node.primitive is not elementwise.detach)
         if self.values is not None and carries and not self._moving.isdisjoint(node.args):
             self._moving.add(node)
         if not queues:

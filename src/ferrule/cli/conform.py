@@ -12,7 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from ferrule.conformance import GROUPS, batches
 from ferrule.conformance.measure import Outcome
 from ferrule.conformance.measure import run as run_batch
-from ferrule.dtypes import KNOWN, DType, StorageState, as_dtype, storage_status
+from ferrule.dtypes import DType, StorageState, as_dtype, storage_status
+from ferrule.dtypes.vocabulary import KNOWN
 from ferrule.engines.devices import as_device
 
 
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     held = [dtype for dtype in KNOWN if storage_status(device, dtype).state is StorageState.PRESENT]
     dtypes = [*map(as_dtype, arguments.dtype)] if arguments.dtype else held
     for dtype in (dtype for dtype in dtypes if dtype not in held):
-        raise storage_status(device, dtype).refusal(dtype, device)
+        raise storage_status(device, dtype)._refusal(dtype, device)
     check = functools.partial(_check, device, held, arguments.group, arguments.bits)
     if arguments.jobs > 1:
         with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as workers:

@@ -7,7 +7,8 @@ import platform
 from collections.abc import Iterator
 from typing import Any
 
-from ferrule.dtypes import KNOWN, StorageState, storage_status
+from ferrule.dtypes import StorageState, storage_status
+from ferrule.dtypes.vocabulary import KNOWN
 from ferrule.engines.devices import CPU, GPU_LANGUAGES, as_device, family_package, queue_for
 from ferrule.errors import Error
 from ferrule.options import Options

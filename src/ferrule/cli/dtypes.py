@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from ferrule.dtypes import KNOWN, TOKENS, DType, TokenKind, classify, from_token, storage_status
+from ferrule.dtypes import TOKENS, DType, TokenKind, classify, from_token, storage_status
+from ferrule.dtypes.vocabulary import KNOWN
 from ferrule.engines.devices import as_device, devices
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from ferrule.conformance.case import Case, applying
 from ferrule.conformance.samples import anything, keeps_nan, moderate, pairs
-from ferrule.dtypes import KNOWN, DType, bool_
+from ferrule.dtypes import DType, bool_
+from ferrule.dtypes.vocabulary import KNOWN
 from ferrule.graph import PRIMITIVES, Data, elementwise
 from ferrule.graph.elementwise import Elementwise
 from ferrule.ir.operations import fma

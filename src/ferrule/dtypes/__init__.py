@@ -6,7 +6,6 @@ from ferrule.dtypes.tokens import TOKENS, TokenKind, classify, from_token
 from ferrule.dtypes.vocabulary import (
     ALL,
     EXTENDED,
-    KNOWN,
     STANDARD,
     DType,
     as_dtype,
@@ -40,7 +39,6 @@ from ferrule.dtypes.vocabulary import (
 __all__ = [
     "ALL",
     "EXTENDED",
-    "KNOWN",
     "STANDARD",
     "TOKENS",
     "DType",

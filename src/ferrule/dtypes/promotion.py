@@ -34,7 +34,7 @@ def promote(strong: tuple[DType, ...], weak: tuple[DType, ...] = ()) -> DType:
 
     A dtype that NumPy lacks stays if it holds all the others, and else counts as the least of NumPy's that holds it.
     """
-    if any(dtype.is_encoded for dtype in strong):
+    if any(dtype._is_encoded for dtype in strong):
         for dtype in strong:
             absorbs = all(_RANKS[other.kind] <= _RANKS[dtype.kind] for other in (*strong, *weak))
             if weak and dtype is float8_e8m0fnu:  # a scale is no home for 0, or for a negative number
@@ -43,7 +43,7 @@ def promote(strong: tuple[DType, ...], weak: tuple[DType, ...] = ()) -> DType:
                 return dtype
         signed = any(dtype.kind == "i" for dtype in strong)
         ladder = (*[uint8] * (not signed), int8, float16, float32)
-        strong = tuple(next(to for to in ladder if holds(to, d)) if d.is_encoded else d for d in strong)
+        strong = tuple(next(to for to in ladder if holds(to, d)) if d._is_encoded else d for d in strong)
     return as_dtype(np.result_type(*(d.numpy for d in strong), *(_WEAK_EXAMPLES[d.kind] for d in weak)))
 
 
@@ -51,7 +51,7 @@ def holds(target: DType, source: DType) -> bool:
     """Whether every value of `source` is exactly a value of `target`."""
     if source.kind == "c" and target.kind != "c":
         return False
-    outer, inner = real_part(target).format, real_part(source).format
+    outer, inner = real_part(target)._format, real_part(source)._format
     if inner is not None:
         return outer is not None and outer.includes(inner)
     low, high = integer_range(source)

@@ -25,7 +25,7 @@ class StorageStatus:
         """Whether a later version of Ferrule may hold what this one refuses."""
         return self.state in (StorageState.UNIMPLEMENTED_YET, StorageState.UNDEFINED_ENCODING)
 
-    def refusal(self, dtype: object, device: str | None = None) -> StorageError:
+    def _refusal(self, dtype: object, device: str | None = None) -> StorageError:
         subject = "no device can" if device is None else f"the device {device} can't"
         return StorageError(
             f"{subject} hold {dtype}: {self.reason}",

@@ -26,12 +26,12 @@ class DType:
     """An element type. There is one object for each, so compare with `is` inside Ferrule."""
 
     __slots__ = (
+        "_format",
         "_hash",
+        "_is_bounded",
+        "_is_encoded",
         "arithmetic",
         "bits",
-        "format",
-        "is_bounded",
-        "is_encoded",
         "is_narrow",
         "is_packed",
         "itemsize",
@@ -55,20 +55,20 @@ class DType:
         self.name = name
         self.token = token
         self.kind = kind
-        self.format = format
+        self._format = format
         self.bits = bits or 8 * np.dtype(name).itemsize
         #: The bytes of one element on its own, as it is in NumPy and inside a program.
         self.itemsize = -(-self.bits // 8)
         #: A narrow dtype only stores values: each operation works in `arithmetic`, and rounds its result.
         self.is_narrow = computes_in is not None
         self.arithmetic: DType = computes_in or self
-        #: Engines see only its codes, as `storage`.
-        self.is_encoded = bits is not None
+        #: Engines see only its codes, as `_storage`.
+        self._is_encoded = bits is not None
         #: A float with no infinity.
-        self.is_bounded = format is not None and not format.has_infinity
+        self._is_bounded = format is not None and not format.has_infinity
         #: The elements of an array share bytes.
         self.is_packed = self.bits < 8
-        self._hash = hash(name) if self.is_encoded else hash(self._bind(name))
+        self._hash = hash(name) if self._is_encoded else hash(self._bind(name))
         _BY_NAME[name] = self
 
     def _bind(self, spec: str | type) -> np.dtype[Any]:
@@ -87,14 +87,14 @@ class DType:
         return self.token or self.name
 
     @property
-    def storage(self) -> DType:
+    def _storage(self) -> DType:
         """The dtype that an engine takes it for."""
-        return _BY_NAME[f"uint{8 * self.itemsize}"] if self.is_encoded else self
+        return _BY_NAME[f"uint{8 * self.itemsize}"] if self._is_encoded else self
 
     @property
-    def has_tangents(self) -> bool:
+    def _has_tangents(self) -> bool:
         """Whether derivatives flow through it. A scale couldn't hold one that is zero or negative."""
-        return self.kind in "fc" and not (self.format and self.format.is_scale)
+        return self.kind in "fc" and not (self._format and self._format.is_scale)
 
     def nbytes(self, count: Any) -> Any:
         """The bytes of an array of `count` elements, which may be a symbolic size."""
@@ -200,7 +200,7 @@ def as_dtype(spec: Any) -> DType:
     if isinstance(spec, np.dtype) and (dtype := _BY_NUMPY.get(spec)):
         return dtype
     if (dtype := find_dtype(spec)) is float8_e6m2:
-        raise UNDEFINED.refusal(dtype)
+        raise UNDEFINED._refusal(dtype)
     return dtype
 
 

@@ -47,7 +47,7 @@ def carrier(dtype: DType) -> np.dtype[Any]:
     """What NumPy is to export in place of `dtype`."""
     if dtype.is_packed:
         raise BufferError(f"the elements of {dtype} share bytes, which other libraries lay out in other ways")
-    return dtype.storage.numpy
+    return dtype._storage.numpy
 
 
 def relabelled(capsule: Any, dtype: DType, device: tuple[int, int] = HOST) -> Any:

@@ -96,7 +96,7 @@ class _Run:
 
     def launch(self, step: Launch) -> None:
         buffers = [
-            self.arrays[b].view(real_part(self.plan.buffers[b].dtype).storage.numpy) for b in step.buffers
+            self.arrays[b].view(real_part(self.plan.buffers[b].dtype)._storage.numpy) for b in step.buffers
         ]
         scalars = [evaluate(scalar, self.sizes) for scalar in step.scalars]
         trap = interpret(step.kernel, buffers, scalars, evaluate(step.groups, self.sizes), watch=self.watch)

@@ -24,7 +24,7 @@ _EXACT_RULES = (add, subtract, multiply, matmul, scatter)
 
 
 def is_inexact(array: Typed) -> bool:
-    return array.dtype.has_tangents
+    return array.dtype._has_tangents
 
 
 def select(items: Iterable[T], flags: Iterable[object]) -> list[T]:

@@ -84,7 +84,7 @@ def _read_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
 def _require_own_dtypes(arrays: Mapping[str, Data]) -> None:
     """NumPy would write the dtypes of ml_dtypes as raw bytes, with nothing to say what they were."""
     for name, data in arrays.items():
-        if (dtype := as_dtype(data.dtype)).is_encoded:
+        if (dtype := as_dtype(data.dtype))._is_encoded:
             raise DTypeError(
                 f"{name!r} is {dtype}, which NumPy's files have no name for",
                 dtypes=(dtype,),

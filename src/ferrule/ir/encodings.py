@@ -1,6 +1,6 @@
 """Conversions between a narrow dtype's codes and the dtype that it computes in, as integer operations.
 
-Each takes any `Scalar`. A code is a `dtype.storage` whose unused high bits are zero. Floats round to nearest
+Each takes any `Scalar`. A code is a `dtype._storage` whose unused high bits are zero. Floats round to nearest
 even, and overflow and treat NaN as ml_dtypes does.
 """
 
@@ -19,7 +19,7 @@ _SIGN, _INFINITY, _NAN = 1 << 31, 0x7F800000, 0x7FC00000
 
 def decode(code: S, dtype: DType) -> S:
     """The value of a code, as `dtype.arithmetic`."""
-    if (form := dtype.format) is None:
+    if (form := dtype._format) is None:
         spare = 32 - dtype.bits
         return code.cast(int32) << spare >> spare if dtype.kind == "i" else code.cast(int32)
     return (_decode_scale if form.is_scale else decode_float)(code.cast(uint32), form).bitcast(float32)
@@ -27,16 +27,16 @@ def decode(code: S, dtype: DType) -> S:
 
 def encode(x: S, dtype: DType) -> S:
     """The code of a value of any dtype that isn't narrow."""
-    if (form := dtype.format) is None:
-        return (_whole(x, dtype).cast(uint32) & (1 << dtype.bits) - 1).cast(dtype.storage)
+    if (form := dtype._format) is None:
+        return (_whole(x, dtype).cast(uint32) & (1 << dtype.bits) - 1).cast(dtype._storage)
     bits = rounded_to_odd(x).bitcast(uint32)
-    return (_encode_scale if form.is_scale else encode_float)(bits, form).cast(dtype.storage)
+    return (_encode_scale if form.is_scale else encode_float)(bits, form).cast(dtype._storage)
 
 
 def steps(source: DType, target: DType) -> int:
     """About how many operations a cast takes."""
-    encoded = [dtype for dtype in (source, target) if dtype.is_encoded]
-    return sum(16 if d.format and d.format.bias != _BIAS else 4 for d in encoded) or 1
+    encoded = [dtype for dtype in (source, target) if dtype._is_encoded]
+    return sum(16 if d._format and d._format.bias != _BIAS else 4 for d in encoded) or 1
 
 
 def next_code(code: S, towards: S, dtype: DType) -> S:

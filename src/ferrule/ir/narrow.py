@@ -24,22 +24,22 @@ _ATOMIC_ON_CODES = ("exchange", "compare_exchange", "and", "or", "xor")
 def without_narrow(kernel: ir.Kernel) -> ir.Kernel:
     return replace(
         kernel,
-        buffers=tuple(replace(buffer, dtype=buffer.dtype.storage) for buffer in kernel.buffers),
+        buffers=tuple(replace(buffer, dtype=buffer.dtype._storage) for buffer in kernel.buffers),
         scalars=tuple(map(_stored, kernel.scalars)),
         body=_Rewriter(unused_prefix(kernel)).block(kernel.body),
     )
 
 
 def _stored(var: ir.Var) -> ir.Var:
-    return ir.Var(var.name, var.dtype.storage)
+    return ir.Var(var.name, var.dtype._storage)
 
 
 def _widened(x: Value, dtype: DType) -> Value:
-    return encodings.decode(x, dtype) if dtype.is_encoded else x.cast(dtype.arithmetic)
+    return encodings.decode(x, dtype) if dtype._is_encoded else x.cast(dtype.arithmetic)
 
 
 def _rounded(x: Value, dtype: DType) -> Value:
-    if dtype.is_encoded:
+    if dtype._is_encoded:
         return encodings.encode(x, dtype)
     return (encodings.rounded_to_odd(x) if dtype.is_narrow else x).cast(dtype)
 
@@ -63,7 +63,7 @@ class _Rewriter(Builder):
     def statement(self, old: ir.Statement) -> None:
         new = map_blocks(map_operands(old, self.expression), self.block)
         match new:
-            case ir.Atomic(var, operation) if var.dtype.is_encoded and operation not in _ATOMIC_ON_CODES:
+            case ir.Atomic(var, operation) if var.dtype._is_encoded and operation not in _ATOMIC_ON_CODES:
                 self.update_atomically(new)
             case ir.Let(var) | ir.Assign(var) | ir.Atomic(var):
                 self.add(replace(new, var=_stored(var)))
@@ -75,9 +75,9 @@ class _Rewriter(Builder):
     def update_atomically(self, atomic: ir.Atomic) -> None:
         """Try again until the code that the result was computed from is still there."""
         dtype, index = atomic.var.dtype, self.value(atomic.index)
-        buffer = ir.Buffer(atomic.buffer, dtype.storage, "read_write")
+        buffer = ir.Buffer(atomic.buffer, dtype._storage, "read_write")
         operand = _widened(self.value(atomic.values[0]), dtype)
-        guess = self.variable(self.constant(0, dtype.storage))
+        guess = self.variable(self.constant(0, dtype._storage))
         with self.forever() as done:
             wanted = _rounded(_widened(self.let(guess.expr), dtype).apply(atomic.operation, operand), dtype)
             found = self.atomic("compare_exchange", buffer, index, guess, wanted)
@@ -98,22 +98,22 @@ class _Rewriter(Builder):
             case ir.SubgroupReduce() | ir.SubgroupScan() if dtype.is_narrow:
                 wide = _widened(self.value(new.value), dtype)
                 return _rounded(self.let(replace(new, value=wide.expr, dtype=wide.dtype)), dtype).expr
-            case ir.Const(number) if dtype.is_encoded:
+            case ir.Const(number) if dtype._is_encoded:
                 with np.errstate(all="ignore"):
                     return ir.Const(
-                        np.array(number, dtype.numpy).view(dtype.storage.numpy).item(), dtype.storage
+                        np.array(number, dtype.numpy).view(dtype._storage.numpy).item(), dtype._storage
                     )
-            case ir.Var() | ir.Load() | ir.SubgroupShuffle() if dtype.is_encoded:
-                return replace(new, dtype=dtype.storage)
+            case ir.Var() | ir.Load() | ir.SubgroupShuffle() if dtype._is_encoded:
+                return replace(new, dtype=dtype._storage)
         return new
 
     def operation(self, name: str, args: list[Value], source: DType, dtype: DType) -> Value:
         if name == "cast":
             return _rounded(_widened(args[0], source), dtype)
         if name == "bitcast":
-            code = args[0] if args[0].dtype is dtype.storage else args[0].bitcast(dtype.storage)
+            code = args[0] if args[0].dtype is dtype._storage else args[0].bitcast(dtype._storage)
             return code & (1 << dtype.bits) - 1 if dtype.is_packed else code
-        if name == "nextafter" and dtype.is_encoded:
+        if name == "nextafter" and dtype._is_encoded:
             return encodings.next_code(args[0], args[1], dtype)
         if not OPERATIONS[name].widens({}):
             return args[0].apply(name, *args[1:])

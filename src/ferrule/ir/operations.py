@@ -92,7 +92,7 @@ def result_dtype(name: str, dtypes: tuple[DType, ...]) -> DType:
 def check_conversion(name: str, source: DType, target: DType) -> None:
     """A packed float goes to and from the low bits of a `uint8`, as it has no integer of its own width."""
     is_code = any(
-        a.is_packed and a.kind == "f" and b is a.storage for a, b in [(source, target), (target, source)]
+        a.is_packed and a.kind == "f" and b is a._storage for a, b in [(source, target), (target, source)]
     )
     if name == "bitcast" and not is_code and (source.bits != target.bits or bool_ in (source, target)):
         raise DTypeError(f"{source} and {target} don't have the same bits", dtypes=(source, target))

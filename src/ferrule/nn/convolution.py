@@ -90,7 +90,7 @@ def _pooling(rank: int, x: Array, size: Any, stride: Any, padding: Any, dilation
 
 def _max_pool(rank: int, x: Array, *settings: Any) -> Array:
     lowest = -math.inf if x.dtype.kind in "fc" else integer_range(x.dtype)[0]
-    lowest = xp.finfo(x).min if x.dtype.is_bounded else lowest
+    lowest = xp.finfo(x).min if x.dtype._is_bounded else lowest
     return xp.max(unfold(x, _pooling(rank, x, *settings), fill=lowest, at=0), range(rank))
 
 

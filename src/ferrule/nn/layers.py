@@ -77,7 +77,7 @@ def scaled_dot_product_attention(
     """
     for x in (query, key, value):
         require_rank(x, 2)
-    if query.dtype.is_bounded:  # a masked score is -inf
+    if query.dtype._is_bounded:  # a masked score is -inf
         wide = as_array(query, query.dtype.arithmetic)
         result = scaled_dot_product_attention(wide, key, value, attn_mask, is_causal=is_causal, scale=scale)
         return as_array(result, xp.result_type(query, key, value))

@@ -48,7 +48,7 @@ def uniform(key: Any, shape: Any = (), dtype: Any = float64, minval: Any = 0.0, 
     low, high = (xp.broadcast_to(as_array(bound, unit.dtype), shape) for bound in (minval, maxval))
     # Halves keep the width of the range from overflowing. Rounding can still reach the upper bound.
     # But without an infinity, a float is so coarse that its halves would lose most of it.
-    start, stop = (as_array(x, x.dtype.arithmetic) if x.dtype.is_bounded else x for x in (low, high))
+    start, stop = (as_array(x, x.dtype.arithmetic) if x.dtype._is_bounded else x for x in (low, high))
     sample = as_array(2 * (start / 2 + unit * (stop / 2 - start / 2)), unit.dtype)
     return xp.where(sample == high, xp.nextafter(high, low), sample)
 

@@ -23,7 +23,7 @@ def lift_constants(graph: Graph) -> tuple[Graph, list[Data]]:
         if node.primitive is not sources.constant or not node.shape:
             return node
         dtype = (
-            node.dtype.storage if node.dtype.is_packed else node.dtype
+            node.dtype._storage if node.dtype.is_packed else node.dtype
         )  # only a caller's arrays are packed
         given = sources.input_(name=f"constant{len(lifted)}", shape=node.shape, dtype=dtype)
         lifted[given] = node.attrs["value"].data.view(dtype.numpy)

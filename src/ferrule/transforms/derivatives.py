@@ -164,7 +164,7 @@ def with_arguments(
         )
     for number in numbers:
         for dtype in (as_array(value).dtype for value in take_apart(args[number])[0]):
-            if not dtype.has_tangents:
+            if not dtype._has_tangents:
                 raise DTypeError(
                     f"argument {number} holds {dtype}, which has no derivative",
                     dtypes=(dtype,),

@@ -47,7 +47,7 @@ class Tape(Recorder):
         return nesting.fill([self._watch(detach(value)) for value in values])
 
     def _watch(self, array: Array) -> Array:
-        if not array.dtype.has_tangents:
+        if not array.dtype._has_tangents:
             raise DTypeError(
                 f"{array.dtype} has no derivative", dtypes=(array.dtype,), fix="make the array floating"
             )

@@ -166,7 +166,7 @@ class Queue(abc.ABC):
 
     def require(self, dtype: DType) -> None:
         if (status := self.storage_status(dtype)) != PRESENT:
-            raise status.refusal(dtype, self.device)
+            raise status._refusal(dtype, self.device)
 
     def player(self, script: Script, scratch: Sequence[int]) -> Callable[[list[Memory]], None]:
         """A function that submits `script`. Its memories are those given, then new ones of `scratch` bytes."""

@@ -79,7 +79,7 @@ class Verified:
                 fix=errors[0].fix,
                 faults=tuple(errors),
             )
-        if findings.has_narrow or any(buffer.dtype.is_encoded for buffer in kernel.buffers):
+        if findings.has_narrow or any(buffer.dtype._is_encoded for buffer in kernel.buffers):
             kernel = without_narrow(kernel)
             uniformity = Uniformity.of(kernel)
         self.kernel = kernel

@@ -23,7 +23,7 @@ _ANY: dict[str, Callable[..., Value]] = {
 def routine(name: str, operands: tuple[DType, ...], result: DType, target: Target) -> Function | None:
     definition = _definition(name, operands[0], result, target)
     if definition is None and is_soft(operands[0], target):  # which a driver would take minutes to compile
-        error = target.storage_status(operands[0]).refusal(operands[0], "webgpu")
+        error = target.storage_status(operands[0])._refusal(operands[0], "webgpu")
         error.message += f", and this program takes {name} of one"
         error.fix = "make the operand a float32 array first; a Python float is a float64"
         raise error
