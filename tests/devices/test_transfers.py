@@ -65,7 +65,9 @@ def test_one_compilation_serves_all_sizes_and_sizes_from_data_cross(device):
         check(first, "cpu", 2 * x[2:] + np.arange(len(x[2:])))
         check(second, device, 4 * x[2:].sum() * x)
     assert f.stats.compilations == 1
-    assert f"transfer f32[n] to {device}" in f.explain(x, x, 3).replace("[m]", "[n]")
+    told = f.explain(x, x, 3)
+    assert f"transfer f32[n] to {device}" in told.replace("[m]", "[n]")
+    assert f">on {device}:<" in told.svg() and ">results<" in told.svg()
     with pytest.raises(fr.errors.ConstraintError):
         f(x, x[:2], 3)
 

@@ -185,7 +185,7 @@ def test_a_refused_save_leaves_the_old_file(tmp_path, name, arrays, cause):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("suffix", [*FORMATS, "gguf"])
 def test_a_write_that_fails_half_way_leaves_the_old_file(tmp_path, suffix):
     (path := tmp_path / f"a.{suffix}").write_text("old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

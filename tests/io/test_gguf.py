@@ -1,7 +1,6 @@
 """GGUF files against the gguf package's own reader and writer, and the commands that use them."""
 
 import mmap
-import resource
 import struct
 import sys
 
@@ -197,18 +196,6 @@ def test_a_refused_save_leaves_the_old_file(tmp_path, name, array, metadata, cau
     (tmp_path / name).write_text("old")
     with pytest.raises(errors.ValidationError, match=cause):
         fr.save(tmp_path / name, {"w": array}, metadata=metadata)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_a_write_that_fails_half_way_leaves_the_old_file(tmp_path):
-    (path := tmp_path / "a.gguf").write_text("old")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
-    try:
-        with pytest.raises(errors.FileError, match="can't write"):
-            fr.save(path, np.zeros(2**18))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
