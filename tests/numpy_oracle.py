@@ -2,6 +2,7 @@
 
 import types
 
+import ml_dtypes
 import numpy as np
 import scipy.special
 import standard
@@ -38,5 +39,11 @@ def scan(body, state, xs, reverse):
 
 ADDED = {fn.__name__: fn for fn in (scatter_add, cond, while_loop, fori_loop, scan)}
 NUMPY = types.SimpleNamespace(
-    **{**vars(np), **ADDED, "erf": scipy.special.erf, "floor_divide": standard.floor_divide}
+    **{
+        **vars(ml_dtypes),
+        **vars(np),
+        **ADDED,
+        "erf": scipy.special.erf,
+        "floor_divide": standard.floor_divide,
+    }
 )

@@ -66,10 +66,10 @@ class Value:
 
 
 class Program:
-    def __init__(self, seed, smooth=False):
+    def __init__(self, seed, smooth=False, recipes=RECIPES):
         """A `smooth` program takes double precision, with no ties or special values, and gives some."""
         self.rng = rng = random.Random(seed)
-        self.smooth = smooth
+        self.smooth, self.recipes = smooth, recipes
         # Infinite parts make complex products depend on the order of operations, so a program has one or the other.
         self.special = rng.random() < 0.5 and not smooth
         given = [
@@ -103,6 +103,11 @@ class Program:
         ]
         return arrays if self.smooth else [with_odd_strides(rng, x) for x in arrays]
 
+    def largest(self, sizes):
+        """Roughly, the elements of the largest value at these sizes."""
+        growth = max(1, *(sizes[name] / BUILD_SIZES[name] for name in sizes))
+        return max(value.data.size * growth**value.rank for value in self.values)
+
     def all_values(self, xp, args):
         values = [*map(xp.asarray, args)]
         for source, numbers in self.steps:
@@ -124,7 +129,7 @@ class Program:
 
     def grow(self):
         try:
-            source, operands, exact = self.rng.choice(RECIPES)(self, self.rng)
+            source, operands, exact = self.rng.choice(self.recipes)(self, self.rng)
             data = evaluate(source, NUMPY, (v.data for v in operands))
         except (LookupError, ValueError, TypeError, OverflowError):
             return  # these operands don't suit this recipe

@@ -1,6 +1,6 @@
 """Compiled code, the kernel interpreter, eager mode and NumPy agree on random programs, and on their transforms.
 
-FERRULE_TEST_SEEDS=START:STOP runs other seeds.
+FERRULE_TEST_SEEDS=START:STOP runs other seeds, and `campaign.py` runs many.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import pytest
 from interpreted import interpreted
 from numpy_oracle import NUMPY
 from random_programs import BUILD_SIZES, SIZES, Program, is_moderate
+from special_recipes import SPECIAL_RECIPES
 
 import ferrule as fr
 from ferrule.graph.computed import define_size
@@ -23,6 +24,7 @@ from ferrule.transforms.staging import stage
 SEEDS = range(*map(int, os.environ.get("FERRULE_TEST_SEEDS", "0:88").split(":")))
 #: The interpreter takes microseconds for each statement.
 MAX_INTERPRETED = 1500
+MAX_CALLED = 300_000
 REFUSALS = (ValueError, IndexError, DeprecationWarning)
 
 
@@ -66,7 +68,9 @@ def unless_a_size_broadcasts(program, compiled, args, declared=True):
         return None
     except fr.errors.ConstraintError as error:
         assert declared or has_computed_sizes(program, args), f"{error} in\n{program}"
-        assert 1 in (error.left_value, error.right_value), f"{error} in\n{program}"
+        # Sizes that can never be equal are refused before they have values. NumPy took them, so one is 1.
+        sizes = (error.left_value, error.right_value)
+        assert 1 in sizes or "can never hold" in error.message, f"{error} in\n{program}"
         return None
 
 
@@ -110,6 +114,49 @@ def test_all_agree(seed):
                 program, interpreted(compiled.compile(*args), *args), values, f"interpreted at {sizes}"
             )
     assert declared.stats.compilations <= 1
+
+
+def wandering_sizes(rng, count):
+    """Often one size moves at a time or none does, since a stale program is likeliest to be reused then."""
+    sizes = BUILD_SIZES
+    for _ in range(count):
+        yield sizes
+        sizes = sizes | {
+            name: rng.choice([*SIZES, 70, 131]) for name in rng.sample("abc", rng.choice([0, 1, 1, 3]))
+        }
+
+
+def as_people_pass_it(rng, x):
+    """The same values, as a Ferrule array, at an odd address or as they are."""
+    unaligned = np.ndarray(x.shape, x.dtype, bytearray(x.nbytes + 1), 1)
+    unaligned[...] = x
+    return rng.choice([x, x, x.copy(), unaligned, fr.asarray(x.copy())])
+
+
+@pytest.mark.parametrize("seed", SEEDS[2::4])
+def test_a_sequence_of_calls(seed):
+    """Results are compared after the last call, so that one which a later call wrote over is found."""
+    program, rng = Program(seed, recipes=SPECIAL_RECIPES), random.Random(seed)
+    declared = rng.random() < 0.6
+    compiled, calls = fr.jit(program.function(fr), shapes=program.shapes() if declared else None), []
+    for turn, sizes in enumerate(wandering_sizes(rng, 10 if declared else 5)):
+        if program.largest(sizes) > MAX_CALLED:
+            continue
+        args = program.arguments(sizes, seed + turn)
+        given = [as_people_pass_it(rng, x) for x in args]
+        try:
+            values = [x.copy() for x in on_numpy(program, args)]
+        except REFUSALS:
+            with pytest.raises(fr.Error):
+                compiled(*given)
+            continue
+        if (results := unless_a_size_broadcasts(program, compiled, given, declared)) is not None:
+            calls.append((f"call {turn} at {sizes}", given, results, values))
+    for label, given, results, values in calls:
+        assert_agree(program, results, values, label)
+        for argument, before in zip(given, values, strict=False):
+            np.testing.assert_array_equal(argument, before, f"an argument of {label} has changed")
+    assert not declared or compiled.stats.compilations <= 1
 
 
 def smooth_cases(program, seed):
