@@ -1,10 +1,11 @@
 """Ferrule: a checked tensor compiler. Write NumPy-style code, and compile it once for all sizes."""
 
+import contextvars as _contextvars
 import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from ferrule import dtypes, errors, extend, fft, linalg, nn, optim, random, special
+from ferrule import dtypes, errors, extend
 from ferrule import substitutes as _substitutes  # noqa: F401 (it registers lowerings)
 from ferrule._version import __version__
 from ferrule.array import namespace as _namespace
@@ -39,11 +40,10 @@ from ferrule.dtypes import (
 )
 from ferrule.dtypes import bool_ as bool
 from ferrule.einsum import einsum, einsum_path
+from ferrule.engines.devices import compiler_lock as _compiler_lock
 from ferrule.engines.devices import devices, synchronize
 from ferrule.engines.events import Event
 from ferrule.errors import Error, ErrorKind, Phase
-from ferrule.io import load, save
-from ferrule.quantization import QuantizedArray, dequantize, quantize
 from ferrule.saved import load_program
 from ferrule.transforms.caches import cache_stats, clear_caches
 from ferrule.transforms.control import cond, fori_loop, scan, while_loop
@@ -59,16 +59,33 @@ from ferrule.transforms.vmap import vmap
 
 if _typing.TYPE_CHECKING:
     from ferrule import distributed as distributed
-else:
-
-    def __getattr__(name: str) -> object:
-        """Importing `distributed` makes a launched process take part in its job, so that waits to be asked for."""
-        if name != "distributed":
-            raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
-        return _importlib.import_module("ferrule.distributed")
-
+    from ferrule import fft, linalg, nn, optim, random, special
+    from ferrule.io import load, save
+    from ferrule.quantization import QuantizedArray, dequantize, quantize
 
 newaxis = None
+
+#: The names that are imported on first use, each with its package.
+_DEFERRED = {
+    **{name: name for name in ("fft", "io", "linalg", "nn", "optim", "quantization", "random", "special")},
+    "distributed": "distributed",  # importing it makes a launched process take part in its job
+    **dict.fromkeys(("load", "save"), "io"),
+    **dict.fromkeys(("QuantizedArray", "dequantize", "quantize"), "quantization"),
+}
+
+if not _typing.TYPE_CHECKING:  # a type checker would take any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _DEFERRED:
+            raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+        with _compiler_lock:  # and in a new context, since first use may be inside a trace
+            package = _contextvars.Context().run(_importlib.import_module, f"ferrule.{_DEFERRED[name]}")
+        globals()[name] = found = package if name == _DEFERRED[name] else getattr(package, name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_DEFERRED})
+
 
 __all__ = [
     "Array",

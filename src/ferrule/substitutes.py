@@ -8,16 +8,17 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ferrule.array import namespace
 from ferrule.array.core import Array
+from ferrule.engines.devices import before_start
 from ferrule.graph import Node, Primitive, ordering, scans
-from ferrule.schedule.boundary import number_checks
-from ferrule.schedule.custom import LOWERINGS, Lowering
-from ferrule.schedule.planner import Planner
-from ferrule.schedule.simplify import simplify
 from ferrule.transforms.staging import stage
+
+if TYPE_CHECKING:
+    from ferrule.schedule.custom import Lowering
+    from ferrule.schedule.planner import Planner
 
 
 class _Substitute(NamedTuple):
@@ -51,6 +52,9 @@ _SUBSTITUTES: dict[Primitive, _Substitute] = {
 def _lower(
     usual: Lowering, planner: Planner, node: Node, operands: Sequence[int], results: Sequence[int]
 ) -> None:
+    from ferrule.schedule.boundary import number_checks
+    from ferrule.schedule.simplify import simplify
+
     substitute = _SUBSTITUTES[node.primitive]
     if planner.policy.is_gpu or not substitute.serves(node):
         return usual(planner, node, operands, results)
@@ -59,4 +63,11 @@ def _lower(
     planner.copy(result, results[0])
 
 
-LOWERINGS.update({primitive: functools.partial(_lower, LOWERINGS[primitive]) for primitive in _SUBSTITUTES})
+def _register() -> None:
+    from ferrule.schedule.custom import LOWERINGS
+
+    for primitive in _SUBSTITUTES:
+        LOWERINGS[primitive] = functools.partial(_lower, LOWERINGS[primitive])
+
+
+before_start.append(_register)

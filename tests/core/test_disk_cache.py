@@ -98,3 +98,14 @@ def test_a_bad_setting_is_named(monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_MB", "lots")
     with pytest.raises(fr.errors.ArgumentError, match="FERRULE_CACHE_MB"):
         shifted()
+
+
+def test_a_full_disk_leaves_nothing_behind(empty_cache):
+    script = """
+        import resource
+        sys.dont_write_bytecode = True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))  # a write then fails half way
+        report(fr.jit(lambda x: x + 5)(np.ones(2)).tolist())
+    """
+    assert processes.run(script) == [6, 6]
+    assert list(empty_cache.iterdir()) == []

@@ -159,3 +159,109 @@ def test_mistakes_name_the_line_and_the_way_out(mistake, error, way_out):
     assert way_out in caught.value.fix
     assert caught.value.site.file == __file__ == str(caught.traceback[-1].path)
     assert len(str(caught.value).splitlines()) <= 4
+
+
+@pytest.mark.parametrize(
+    "cut", [np.sin, lambda w: float(w[0]), lambda w: np.dot(w * 2, X), lambda w: w.tolist()]
+)
+def test_a_derivative_that_is_cut_on_a_tape_is_reported(cut):
+    w = fr.Tape().watch(X)
+    loss = fr.sum(w * cut(w))
+    with pytest.warns(RuntimeWarning, match="fr.detach") as caught:
+        loss.backward()
+    assert caught[0].filename == __file__
+    np.testing.assert_allclose(w.grad, np.broadcast_to(cut(X), 3))
+
+
+@pytest.mark.filterwarnings("error")
+def test_reports_and_branches_cut_nothing():
+    w = fr.Tape().watch(X)
+    for _ in range(3):
+        scale = 2.0 if w[0] > 0 and float(fr.detach(w)[0]) and str(w) and int(fr.argmax(w)) else 0.0
+        loss = fr.sum(w * scale)
+        before = float(loss)
+        loss.backward()
+        assert float(loss) == before
+    assert w.grad.tolist() == [6, 6, 6]
+
+
+@pytest.mark.parametrize("given", [lambda a: a, fr.asarray, lambda a: np.broadcast_to(a, (1, 3))])
+def test_writing_to_an_operand_afterwards_changes_no_gradient(given):
+    weights, data = X.copy(), X + 1
+    w, operand = fr.Tape().watch(weights), given(data)
+    loss = fr.sum(w * w * operand)
+    _, pullback = fr.vjp(lambda v: fr.sum(v * v * operand), weights)
+    weights[:] = data[:] = 100
+    loss.backward()
+    assert w.grad.tolist() == pullback(1.0)[0].tolist() == (2 * X * (X + 1)).tolist()
+
+
+def with_tangent(tangent):
+    f = fr.custom_jvp(lambda x: fr.sin(x))
+    f.defjvp(lambda primals, tangents: (f(*primals), tangent(*primals, *tangents)))
+    return f
+
+
+@pytest.mark.parametrize(
+    "tangent",
+    [
+        lambda x, t: t + 1,
+        lambda x, t: fr.cos(x),
+        lambda x, t: x * (t - x),
+        lambda x, t: fr.where(x > 0, t, 1.0),
+        lambda x, t: fr.concat([t[1:], x[:1]]) / 2,
+    ],
+)
+def test_a_rule_with_a_constant_term_is_refused(tangent):
+    f = with_tangent(tangent)
+    for derivative in (fr.grad(lambda x: fr.sum(f(x))), lambda x: fr.jvp(f, (x,), (x,))):
+        with pytest.raises(fr.errors.RuleError, match="isn't linear"):
+            derivative(X)
+
+
+@pytest.mark.parametrize(
+    "tangent",
+    [
+        lambda xp, x, t: t * (x + 1) + 0,
+        lambda xp, x, t: xp.zeros_like(x),
+        lambda xp, x, t: 0 * x - t / (x + 3),
+        lambda xp, x, t: xp.where(x > 0, t, 0),
+        lambda xp, x, t: xp.pad(t[1:], (0, 1)) + xp.cumsum(t)[np.array([2, 0, 0])],
+        lambda xp, x, t: xp.outer(x, x) @ t + xp.mean(t) + xp.tril(xp.outer(t, x))[2],
+    ],
+)
+def test_a_linear_rule_is_not(tangent):
+    f = with_tangent(lambda x, t: tangent(fr, x, t))
+    matrix = np.stack([tangent(np, X, t) for t in np.eye(3)], axis=1)
+    np.testing.assert_allclose(fr.grad(lambda x: fr.sum(f(x)))(X), matrix.sum(axis=0))
+
+
+def test_a_second_error_on_leaving_a_lazy_block_goes_with_the_first():
+    def fail(first):
+        with fr.lazy():
+            pending = fr.asarray(X)[fr.asarray([7])]
+            first(pending)
+
+    with pytest.raises(fr.errors.ShapeError, match="also: ") as caught:
+        fail(lambda _: fr.ones(2) + fr.ones(3))
+    assert isinstance(caught.value.suppressed, IndexError)
+    assert caught.value.kind is fr.ErrorKind.VALIDATION and caught.value.__cause__ is None
+    with pytest.raises(ZeroDivisionError) as caught:
+        fail(lambda _: 1 / 0)
+    assert "7" in caught.value.__notes__[0]
+
+
+def test_a_lazy_block_works_after_its_compilation_was_interrupted(monkeypatch):
+    def block(n):
+        with fr.lazy():
+            y = fr.sum(fr.arange(n) ** 3)
+        return int(y)
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    assert block(3) == 9
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("ferrule.transforms.lazy.Program", interrupt)
+        block(4)
+    assert block(4) == 36

@@ -15,9 +15,8 @@ from ferrule.array.tracing import current
 from ferrule.dtypes import DType, as_dtype, int64
 from ferrule.dtypes.packing import Packed
 from ferrule.engines.base import Box, Executable
-from ferrule.engines.cache import DiskCache
-from ferrule.engines.devices import CPU, Device, as_device, engine_for, queues
-from ferrule.engines.packed import with_packing
+from ferrule.engines.deferred import has_own_steps, load, prepare
+from ferrule.engines.devices import CPU, Device, as_device, queues
 from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import Error, OutOfMemoryError
 from ferrule.graph import (
@@ -37,8 +36,6 @@ from ferrule.graph.construction import Construction, parameter
 from ferrule.graph.extension import Extension
 from ferrule.graph.opaque import Opaque, results
 from ferrule.options import Options
-from ferrule.schedule import prepare
-from ferrule.schedule.custom import LOWERINGS
 from ferrule.shapes import Symbol
 
 _MAX_PROGRAMS = 2048
@@ -121,7 +118,7 @@ def _is_renaming(primitive: Primitive, x: Resident, shape: tuple[Any, ...]) -> b
 def _has_lowering(primitive: Primitive, attrs: dict[str, Any]) -> bool:
     if any(isinstance(value, Graph) for value in attrs.values()):
         return False  # a body was traced for fixed sizes
-    return primitive in LOWERINGS if isinstance(primitive, Opaque) else primitive is not sources.constant
+    return has_own_steps(primitive) if isinstance(primitive, Opaque) else primitive is not sources.constant
 
 
 def _launch(primitive: Primitive, args: Sequence[Any], attrs: dict[str, Any], device: Device) -> list[Any]:
@@ -197,8 +194,7 @@ class _ByContent(str):
 
 @functools.lru_cache(maxsize=_MAX_PROGRAMS)
 def _executable(key: _ByContent, device: Device) -> Executable:
-    loaded = engine_for(device).load(key.graph, DiskCache(Options.from_environment()))
-    return with_packing(loaded, key.graph, device)
+    return load(key.graph, device)
 
 
 def _graph(signature: _Signature) -> Graph:

@@ -50,6 +50,16 @@ def value_of(data: Data | Resident | Traced) -> Data | Resident | None:
     return None if data.trace is None or data.trace.values is None else data.trace.values[data.node]
 
 
+def snapshot(data: Any) -> Any:
+    """Data to keep until later. NumPy's memory is copied, since its owner may write to it meanwhile."""
+    if type(data) is not np.ndarray:
+        return data
+    if 0 not in data.strides:
+        return data.copy("K")
+    distinct = data[tuple(slice(None) if step else slice(1) for step in data.strides)]
+    return np.broadcast_to(distinct.copy("K"), data.shape)
+
+
 def place_of_data(data: object) -> Place:
     """Where an array's data is or will be. A single number that comes from the host may go anywhere."""
     if isinstance(data, Traced) and (data.trace is None or isinstance(data.trace, Trace)):
@@ -150,15 +160,17 @@ class CallFacts:
 
 
 class Trace(Recorder):
-    def __init__(self, facts: CallFacts | None = None, *, eager: bool = False) -> None:
+    def __init__(self, facts: CallFacts | None = None, *, eager: bool = False, lasting: bool = False) -> None:
         """With `facts` it is the outermost trace of a compiled function, and without it nests in the active one.
 
-        An `eager` trace runs what it records if it can, so that Python may branch on values.
+        An `eager` trace runs what it records if it can, so that Python may branch on values. Those of a `lasting`
+        one are used after the caller has had control again.
         """
         self.parent = active.get()
         self.compiles = facts is not None
         self.facts: CallFacts = facts or (self.parent.facts if self.parent else CallFacts())
         self.values = {} if eager and (self.parent is None or self.parent.values is not None) else None
+        self._lasting = lasting
         self.captures: dict[int, Capture] = {}
         self.guards: list[Guard] = []
         self.effects: list[Node] = []
@@ -185,7 +197,7 @@ class Trace(Recorder):
         node = sources.input_(name=name, shape=shape, dtype=dtype)
         places[node] = place_of_data(data)
         if self.values is not None and (value := value_of(data)) is not None:
-            self.values[node] = value
+            self.values[node] = snapshot(value) if self._lasting else value
         else:
             self.values = None
         if moving:

@@ -13,6 +13,7 @@ from ferrule.einsum.notation import Equation, Labels
 from ferrule.einsum.order import Network
 from ferrule.einsum.tensors import Tensor, diagonal
 from ferrule.errors import Error, ShapeError
+from ferrule.forks import cached_property
 from ferrule.graph import shown
 from ferrule.shapes import Dim, Shape, estimate
 
@@ -66,7 +67,7 @@ class Operands:
     def _varying(self, position: int, labels: Labels) -> Labels:
         return tuple(label for label in dict.fromkeys(labels) if (position, label) not in self.constant)
 
-    @functools.cached_property
+    @cached_property
     def network(self) -> Network:
         """Symbolic sizes are estimated from their bounds alone, so that a plan never depends on one call."""
         inputs = [self._varying(position, labels) for position, labels in enumerate(self.equation.inputs)]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ferrule.engines.cache import DiskCache
 from ferrule.errors import Error, Phase
 from ferrule.graph import Graph
-from ferrule.schedule import Plan
-from ferrule.schedule.choices import Method
+
+if TYPE_CHECKING:
+    from ferrule.engines.cache import DiskCache
+    from ferrule.schedule import Plan
+    from ferrule.schedule.choices import Method
 
 
 class Box:

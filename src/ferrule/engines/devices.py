@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import logging  # noqa: F401 (a fork then takes its lock after ours, under which an import may need it)
 import os
 import re
 import threading
+from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ferrule.dtypes import DType, storage
 from ferrule.dtypes.status import PRESENT, StorageStatus
@@ -45,13 +47,30 @@ class Device(str):
 
 CPU = Device("cpu")
 
-#: Held while LLVM runs. A fork waits for it, so that the child never finds LLVM half way through something.
+#: Held while LLVM runs, and around imports that wait for first use, as the compiler's do. A fork waits for it,
+#: so that the child finds neither half way through, and two threads never meet in a cycle of imports.
 compiler_lock = threading.RLock()
-os.register_at_fork(
-    before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
-)
+#: Other libraries' locks that a fork waits for too, in this order. Add to it while holding `compiler_lock`.
+library_locks: list[contextlib.AbstractContextManager[Any]] = []
+_held_for_fork = contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    compiler_lock.acquire()
+    for lock in library_locks:
+        _held_for_fork.enter_context(lock)
+
+
+def _after_fork() -> None:
+    _held_for_fork.close()
+    compiler_lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 started: dict[Device, Engine] = {}
+#: Called once before the CPU's engine starts, by layers that add to its scheduler.
+before_start: list[Callable[[], None]] = []
 #: The GPUs in use. While there is none, no operation need look at where its operands are.
 queues: dict[Device, Queue] = {}
 
@@ -65,7 +84,8 @@ os.register_at_fork(after_in_child=_lose_queues)
 
 
 def family_package(family: str) -> ModuleType:
-    return importlib.import_module(f"ferrule.engines.{family}")
+    with compiler_lock:
+        return importlib.import_module(f"ferrule.engines.{family}")
 
 
 def _device(family: str, number: int) -> Device:
@@ -131,6 +151,9 @@ def _start(device: Device) -> Engine:
     if device == CPU:
         from ferrule.engines.cpu.engine import CpuEngine
 
+        while before_start:
+            before_start[-1]()
+            before_start.pop()
         return CpuEngine(Options.from_environment())
     from ferrule.engines.gpu.engine import GpuEngine
 

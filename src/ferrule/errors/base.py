@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import linecache
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -103,3 +105,15 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message,), {**vars(self), "__cause__": self.__cause__}
+
+
+@contextlib.contextmanager
+def cleaning_up_after(first: BaseException) -> Iterator[None]:
+    """An error in this block goes with the `first`, and doesn't take its place."""
+    try:
+        yield
+    except Exception as second:
+        if isinstance(first, Error) and first.suppressed is None:
+            second.__context__, first.suppressed = None, second
+        else:
+            first.add_note(f"  also: {second}")

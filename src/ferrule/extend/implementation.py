@@ -32,6 +32,7 @@ from ferrule.graph import ArrayType, Data, Graph, Node, Rules, sources
 from ferrule.graph.construction import Construction, build
 from ferrule.graph.derivatives import distribute, is_inexact, select
 from ferrule.graph.extension import Attributes, Definition, Native
+from ferrule.graph.linearity import require_no_constant_term
 from ferrule.graph.literal import Literal
 from ferrule.graph.node import Typed, sizes_in
 from ferrule.shapes import Dim, Expr, Guard
@@ -186,7 +187,10 @@ class Implementation(Definition):
             return select(conformed(found, node.results, "a tangent"), map(is_inexact, node.results))
 
         types = [arg.type for arg in node.args]
-        return self._traced("jvp", node, rule, [*types, *node.results, *filter(is_inexact, types)])
+        graph = self._traced("jvp", node, rule, [*types, *node.results, *filter(is_inexact, types)])
+        if graph is not None:
+            require_no_constant_term(graph, known, 0)
+        return graph
 
     def adjoint(self, node: Node, linear: Sequence[bool]) -> Graph | None:
         types = [arg.type for arg in node.args]

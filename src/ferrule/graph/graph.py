@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ferrule.forks import cached_property
 from ferrule.graph.literal import Literal
 from ferrule.graph.node import Node, reachable, sizes_in, substituted
 from ferrule.shapes import Dim, Expr, Guard, Symbol, symbols_of
@@ -23,11 +23,11 @@ class Graph:
     #: In the order that they were met: a later guard may assume the earlier ones.
     guards: tuple[Guard, ...] = ()
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[Node]:
         return reachable((*self.inputs, *self.outputs, *self.effects))
 
-    @functools.cached_property
+    @cached_property
     def size_sources(self) -> dict[Symbol, tuple[int, int | None]]:
         """Where each symbol gets its value: an input, and its axis or None for the input's own value."""
         sources: dict[Symbol, tuple[int, int | None]] = {}
@@ -41,13 +41,13 @@ class Graph:
     def symbols(self) -> frozenset[Symbol]:
         return symbols_of(sizes_in(tuple((node.shape, *node.attrs.values()) for node in self.nodes)))
 
-    @functools.cached_property
+    @cached_property
     def checks(self) -> list[Node]:
         """The nodes that can fail, those inside branches and loops too."""
         nested = (check for node in self.effects for graph in subgraphs(node) for check in graph.checks)
         return [*(node for node in self.effects if node.primitive.can_fail), *nested]
 
-    @functools.cached_property
+    @cached_property
     def communicates(self) -> bool:
         return any(node.primitive.communicates(node) for node in self.effects)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.dtypes import DType, as_dtype
+from ferrule.forks import cached_property
 
 Data = NDArray[Any]
 
@@ -22,7 +22,7 @@ class Literal:
             self.data: Data = np.array(data, dtype=(dtype or as_dtype(data.dtype)).numpy, order="C")
         self.data.flags.writeable = False
 
-    @functools.cached_property
+    @cached_property
     def key(self) -> str:
         data = self.data
         content = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import itertools
+import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -13,13 +14,24 @@ import numpy as np
 
 from ferrule.dtypes import DType, as_dtype
 from ferrule.dtypes.packing import unpacked
-from ferrule.errors import DTypeError, Error, NoRuleError, Site, UnsupportedOperation
+from ferrule.errors import (
+    DTypeError,
+    Error,
+    NoRuleError,
+    OutOfMemoryError,
+    RankError,
+    Site,
+    UnsupportedOperation,
+)
 from ferrule.errors.sites import user_site
 from ferrule.graph.literal import Data as Data
 from ferrule.graph.literal import Literal
 from ferrule.shapes import Dim, Expr, Guard, Shape, Symbol, divisions, product, proves_at_most, substitute
 
 Tangent: TypeAlias = "Node | None"
+
+#: As in NumPy, which holds the data.
+_MAX_RANK = 64
 
 #: Every primitive by name. Graphs are printed and keyed by these names.
 PRIMITIVES: dict[str, Primitive] = {}
@@ -239,7 +251,7 @@ class Primitive:
 
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         rules = Rules(self.name)
-        result = self.infer(rules, *args, **attrs)
+        result = _within_limits(self.infer(rules, *args, **attrs))
         return Node(self, args, attrs, result, tuple(rules.guards), user_site())
 
     def run(self, *args: Data, **attrs: Any) -> Data:
@@ -261,8 +273,18 @@ class Primitive:
 def _checked(primitive: Primitive, /, *operands: tuple[Shape, Any], **attrs: Any) -> tuple[DType, bool]:
     """The result's dtype, and whether an operand is narrow. A shape rule costs more than a small array."""
     types = [ArrayType(shape, as_dtype(dtype)) for shape, dtype in operands]
-    dtype = primitive.infer(Rules(primitive.name), *types, **attrs).dtype
+    dtype = _within_limits(primitive.infer(Rules(primitive.name), *types, **attrs)).dtype
     return dtype, any(kind.dtype.is_narrow for kind in types)
+
+
+def _within_limits(kind: ArrayType) -> ArrayType:
+    """Symbolic sizes are left to the call."""
+    if len(kind.shape) > _MAX_RANK:
+        message = f"an array would have {len(kind.shape)} axes, and {_MAX_RANK} is the most"
+        raise RankError(message, expected=_MAX_RANK, actual=len(kind.shape), fix="merge some axes")
+    if math.prod(size for size in kind.shape if type(size) is int) * kind.dtype.itemsize >> 63:
+        raise OutOfMemoryError(f"{kind} would need more than 2**63 bytes", fix="use smaller arrays")
+    return kind
 
 
 def widened(data: Data) -> Data:

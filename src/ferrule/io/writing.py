@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ import numpy as np
 from ferrule.array.conversion import asarray
 from ferrule.array.core import Array
 from ferrule.errors import ArgumentError
+from ferrule.errors.base import cleaning_up_after
 from ferrule.errors.sites import public
 from ferrule.graph import Data
 from ferrule.io import gguf_format, numpy_format, safetensors_format
@@ -75,7 +77,8 @@ def _on_host(value: Any) -> Data | QuantizedArray:
 def replacing(path: Path) -> Iterator[Path]:
     """A file to fill, which then takes the place and the permissions of `path`, or of what it links to."""
     path = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ferrule-") as folder:
+    folder = tempfile.mkdtemp(dir=path.parent, prefix=".ferrule-")
+    try:
         draft = Path(folder, "draft")
         draft.touch()
         # Taken now, because a writer may put a private file of its own in the draft's place.
@@ -85,3 +88,8 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.chmod(mode)
         draft.replace(path)
+    except BaseException as error:
+        with cleaning_up_after(error):
+            shutil.rmtree(folder)
+        raise
+    shutil.rmtree(folder)

@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import functools
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from ferrule import forks
 from ferrule.dtypes import DType, int64
 from ferrule.ir import nodes as ir
 from ferrule.ir.operations import result_dtype
@@ -19,7 +19,7 @@ Node = TypeVar("Node")
 
 #: Enough frames for any pass over a kernel that is within the limits.
 _FRAMES = 4000
-_limit_lock = threading.Lock()
+_limit_lock = forks.Lock()
 
 
 @contextlib.contextmanager

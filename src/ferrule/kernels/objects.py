@@ -19,6 +19,7 @@ from ferrule.array.size import as_int
 from ferrule.dtypes import as_dtype
 from ferrule.errors import ArgumentError, KernelFormatError, Phase
 from ferrule.errors.sites import public, public_in, user_site
+from ferrule.forks import cached_property
 from ferrule.graph import Rules
 from ferrule.ir import nodes as ir
 from ferrule.ir import wire
@@ -68,19 +69,19 @@ class _Version:
         self.options = options
         self.warned = False
 
-    @functools.cached_property
+    @cached_property
     def proof(self) -> Proof:
         return prove(self.kernel, self.options, self.translation.faults)
 
-    @functools.cached_property
+    @cached_property
     def dispatch(self) -> ir.Dispatch | None:
         return next((s for s in ir.walk(self.kernel.body) if isinstance(s, ir.Dispatch)), None)
 
-    @functools.cached_property
+    @cached_property
     def axes(self) -> set[int]:
         return ir.grid_axes(self.kernel)
 
-    @functools.cached_property
+    @cached_property
     def plain(self) -> KernelIR:
         """The interpreter takes any kernel that is well formed, proved or not."""
         findings = Findings(self.kernel)
@@ -90,13 +91,13 @@ class _Version:
                 raise kernel_error(self.kernel.name, errors)
             return normalize(self.kernel)[0]
 
-    @functools.cached_property
+    @cached_property
     def launchable(self) -> Launchable:
         if self.proof.report.errors:
             raise kernel_error(self.kernel.name, self.proof.report.errors, phase=Phase.COMPILE)
         return Launchable(self.kernel, self.proof)
 
-    @functools.cached_property
+    @cached_property
     def phases(self) -> list[Kernel | ir.Collective]:
         """If there are collectives: those, and the kernels between them."""
         if not has_collectives(self.kernel.body):

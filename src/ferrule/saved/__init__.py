@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from ferrule.engines.devices import as_device
+from ferrule.engines.devices import as_device, compiler_lock
 from ferrule.errors import Phase
 from ferrule.errors.sites import public_in
 from ferrule.transforms.program import Program
@@ -22,13 +22,15 @@ def load_program(path: str | os.PathLike[str], *, device: str | None = None) -> 
 
     It runs on the device of the arrays that it is called with, or else on `device` alone.
     """
-    from ferrule.saved import programs  # which brings the kernel language with it
+    with compiler_lock:
+        from ferrule.saved import programs  # which brings the kernel language with it
 
     return programs.load(path, None if device is None else as_device(device))
 
 
 def _save(program: Program, path: str | os.PathLike[str]) -> None:
-    from ferrule.saved import programs
+    with compiler_lock:
+        from ferrule.saved import programs
 
     programs.save(program, path)
 

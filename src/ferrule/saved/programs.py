@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule import fft, linalg, quantization, special  # noqa: F401 (a file may name their operations)
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.placement import common_device, moved

@@ -5,13 +5,13 @@ A `Nest` says nothing of lanes, tiles or threads, so each engine's schedule star
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule.dtypes import DType, int64
+from ferrule.forks import cached_property
 from ferrule.graph.literal import Literal
 from ferrule.graph.reductions import Reduction
 from ferrule.ir import encodings
@@ -118,7 +118,7 @@ class Nest:
     def terms(self) -> list[Term]:
         return [*self._terms]
 
-    @functools.cached_property
+    @cached_property
     def _terms(self) -> list[Term]:
         return dependencies(value for output in self.outputs for value in output.values)
 

@@ -16,6 +16,7 @@ from ferrule.errors import ArgumentError, Error, NoRuleError, RuleError, Unsuppo
 from ferrule.graph import ArrayType, Graph, Node, calls, sources
 from ferrule.graph.construction import Construction, build
 from ferrule.graph.derivatives import distribute, is_inexact, select
+from ferrule.graph.linearity import require_no_constant_term
 from ferrule.graph.literal import Literal
 from ferrule.transforms.derivatives import shaped_like, transformed
 from ferrule.transforms.staging import Nesting, Staged, stage, take_apart, values_like
@@ -196,7 +197,9 @@ class CustomJvp(_Customized):
             )
             return [*values, *select(changes, map(is_inexact, outputs))]
 
-        return (_stage_rule(rule, staged, [node.type for node in inputs if is_inexact(node)])[0],)
+        graph, _ = _stage_rule(rule, staged, [node.type for node in inputs if is_inexact(node)])
+        require_no_constant_term(graph, len(staged.graph.inputs), len(outputs))
+        return (graph,)
 
 
 class CustomVjp(_Customized):

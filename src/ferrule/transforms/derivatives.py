@@ -54,9 +54,15 @@ def shaped_like(value: Any, shape: Shape, dtype: DType, what: str) -> Array:
     return as_array(array if array._shape == shape else apply(views.reshape, array, shape=shape), dtype)
 
 
-def stage_primals(fn: Callable[..., Any], primals: Sequence[Any]) -> tuple[Staged, list[Any], Nesting]:
+def stage_primals(
+    fn: Callable[..., Any], primals: Sequence[Any], *, lasting: bool = False
+) -> tuple[Staged, list[Any], Nesting]:
     values, nesting = take_apart(tuple(primals))
-    return stage(lambda *leaves: fn(*nesting.fill(leaves)), values, eager=True), values, nesting
+    return (
+        stage(lambda *leaves: fn(*nesting.fill(leaves)), values, eager=True, lasting=lasting),
+        values,
+        nesting,
+    )
 
 
 def _require_tuple(values: Any, what: str) -> None:
@@ -138,7 +144,7 @@ def vjp(fn: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[A
 
     With `has_aux`, `fn` gives `(result, aux)`, and this gives `(result, pullback, aux)`.
     """
-    staged, values, nesting = stage_primals(fn, primals)
+    staged, values, nesting = stage_primals(fn, primals, lasting=True)
     differentiated, count = split_aux(staged, has_aux)
     backward = Pullback(staged, values, count)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from ferrule.array.core import Array
 from ferrule.engines.devices import Device
 from ferrule.errors import ArgumentError, InputCountError, Phase
 from ferrule.errors.sites import public_in
+from ferrule.forks import cached_property
 from ferrule.transforms.declarations import Call, Declarations
 from ferrule.transforms.program import Program
 from ferrule.transforms.trace import Output, Recording
@@ -45,7 +45,7 @@ class FunctionProgram(Program):
         self._take_turn()
         return self._finish(call, self._run(call.values))
 
-    @functools.cached_property
+    @cached_property
     def _direct_entry(self) -> Callable[..., Any] | None:
         """An entry that gives the function's very result, if the result needs nothing more from Python."""
         leaves, structure = self._recording.leaves, self._recording.structure

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from ferrule import forks
 from ferrule.array import placement, tracing
 from ferrule.array.tracing import CallFacts, Trace, Traced, active
 from ferrule.engines.devices import CPU
@@ -20,12 +20,14 @@ from ferrule.graph import Node
 from ferrule.shapes import Shape, Values, symbols_of
 from ferrule.transforms.binding import bind, check_rank, conform, failed_guard
 from ferrule.transforms.declarations import Call, Declarations
-from ferrule.transforms.explain import Explanation
 from ferrule.transforms.function_program import FunctionProgram
 from ferrule.transforms.generalize import History
 from ferrule.transforms.program import Program
 from ferrule.transforms.trace import Recording, make_input, trace_call
 from ferrule.transforms.watch import Watch
+
+if TYPE_CHECKING:
+    from ferrule.transforms.explain import Explanation
 
 #: A function keeps this many programs in memory. One that it drops is usually still on disk.
 _MAX_PROGRAMS = 256
@@ -59,7 +61,7 @@ class Jitted:
         self.stats = Stats()
         self._fn = fn
         self._declarations = declarations
-        self._lock = threading.RLock()
+        self._lock = forks.Lock()
         self._watch = Watch(None)
         self._programs: dict[Hashable, list[FunctionProgram]] = {}
         self._histories: dict[tuple[Any, ...], History] = {}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ferrule import forks
 from ferrule.array.core import Array
 from ferrule.array.placement import tied_to
 from ferrule.array.tracing import Trace, Traced, active, place_of_data, places, type_of, value_of
@@ -15,6 +15,7 @@ from ferrule.dtypes import int64
 from ferrule.engines.devices import CPU, Device
 from ferrule.engines.resident import Resident, transfer
 from ferrule.errors import UnsupportedError, UnsupportedOperation
+from ferrule.errors.base import cleaning_up_after
 from ferrule.errors.sites import public
 from ferrule.graph import Data, Graph, Node, reachable, sources, transfers
 from ferrule.graph.construction import parameter
@@ -29,7 +30,7 @@ _MAX_SKELETONS = 256
 _SIZE_ATTRIBUTES = ("shape", "starts", "size", "position")
 
 _skeletons: dict[tuple[Any, ...], _Programs] = {}
-_lock = threading.Lock()
+_lock = forks.Lock()
 
 
 class Lazy(Trace):
@@ -103,9 +104,9 @@ def lazy() -> Iterator[Any]:
     token = active.set(recorder)
     try:
         yield recorder
-    except BaseException:
-        with contextlib.suppress(Exception):  # arrays that can still be computed outlive the error
-            recorder.flush()
+    except BaseException as error:
+        with cleaning_up_after(error):  # arrays that can still be computed outlive the error
+            public(recorder.flush, "lazy")()
         raise
     else:
         public(recorder.flush, "lazy")()
@@ -189,16 +190,18 @@ class _Programs:
             for dim, size in zip(self.pattern, sizes, strict=False)
         )
         if self.program is None or not fits:
-            self.samples.append(sizes)
+            samples = [*self.samples, sizes]
             symbols: dict[tuple[int, ...], Symbol] = {}
-            histories = list(zip(*self.samples, strict=True))
-            self.pattern = [
+            histories = list(zip(*samples, strict=True))
+            pattern = [
                 h[0] if len(set(h)) == 1 else symbols.setdefault(h, Symbol(f"size{len(symbols)}"))
                 for h in histories
             ]
-            general = _generalized(graph, self.pattern, list(symbols.values()))
-            self.program = Program(general, (), self.device, [*[None] * len(symbols), *self.tied])
-            stats.count(self.program)
+            general = _generalized(graph, pattern, list(symbols.values()))
+            program = Program(general, (), self.device, [*[None] * len(symbols), *self.tied])
+            # Only now, since Ctrl-C or a fork may come during the compilation.
+            self.samples, self.pattern, self.program = samples, pattern, program
+            stats.count(program)
             values = dict(zip(self.pattern, sizes, strict=True))
         return self.program, [size for dim, size in values.items() if not isinstance(dim, int)]
 

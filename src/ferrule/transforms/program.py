@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.array.core import Array
 from ferrule.array.placement import leading_device, moved, tied_to
 from ferrule.array.tracing import active
 from ferrule.engines.base import Executable
-from ferrule.engines.cache import DiskCache
-from ferrule.engines.devices import CPU, GPU_LANGUAGES, Device, engine_for, family_package
-from ferrule.engines.packed import with_packing
+from ferrule.engines.deferred import load, prepare
+from ferrule.engines.devices import CPU, GPU_LANGUAGES, Device, compiler_lock, engine_for, family_package
 from ferrule.engines.resident import transfer
 from ferrule.errors import (
     Error,
@@ -24,14 +22,15 @@ from ferrule.errors import (
     UnsupportedOperation,
 )
 from ferrule.errors.sites import public
+from ferrule.forks import cached_property
 from ferrule.graph import Data, Graph, transfers
 from ferrule.ir.collector import collector_paused
-from ferrule.options import Options
-from ferrule.schedule import prepare
 from ferrule.shapes import Values
 from ferrule.transforms.binding import bind, check_placement, check_sizes, conform, failed_guard
-from ferrule.transforms.explain import Explanation, explain, joined
 from ferrule.transforms.relay import Relay, Unplaced
+
+if TYPE_CHECKING:
+    from ferrule.transforms.explain import Explanation
 
 _FAMILIES = {"llvm": "cpu", **{language: family for family, language in GPU_LANGUAGES.items()}}
 
@@ -82,8 +81,7 @@ class Program:
     def _load(self) -> Sequence[Data]:
         self._engine = engine_for(self._device)
         self._graph, constants = prepare(self._source, self._device.family)
-        loaded = self._engine.load(self._graph, DiskCache(Options.from_environment()))
-        self._executable: Executable = with_packing(loaded, self._graph, self._device)
+        self._executable: Executable = load(self._graph, self._device)
         return constants
 
     def _load_parts(self, places: Sequence[Device | None]) -> Sequence[Data]:
@@ -118,6 +116,8 @@ class Program:
     @public
     def explain(self) -> Explanation:
         """The graph, its guards with the lines that made them, and the kernels. Its `svg()` draws them."""
+        with compiler_lock:
+            from ferrule.transforms.explain import Explanation, explain, joined
         if self._spans:
             pieces = [piece for relay in self._parts() for piece in relay.describe()]
             return joined(pieces) if pieces else Explanation(str(self._source))
@@ -128,7 +128,7 @@ class Program:
         """Write the program and the arrays that it has captured, atomically, for `fr.load_program`."""
         Program._writer(self, path)
 
-    @functools.cached_property
+    @cached_property
     def _unbound_entry(self) -> Callable[..., Any]:
         return self._executable.entry(Array)
 

@@ -11,16 +11,16 @@ from ferrule.array.core import Array
 from ferrule.array.tracing import Traced
 from ferrule.dtypes.packing import Packed
 from ferrule.engines.base import Box, Executable
-from ferrule.engines.devices import CPU, Device, as_device
+from ferrule.engines.devices import CPU, Device, as_device, compiler_lock
 from ferrule.engines.resident import Resident, device_of, transfer
 from ferrule.errors import Error
 from ferrule.graph import Graph, Node
 from ferrule.graph.transfers import Place
-from ferrule.schedule.segments import Segment, cut
 from ferrule.shapes import Symbol
 from ferrule.transforms.binding import bind, check_placement, conform, failed_guard
 
 if TYPE_CHECKING:
+    from ferrule.schedule.segments import Segment
     from ferrule.transforms.program import Program
 
 
@@ -41,6 +41,8 @@ class Relay(Executable):
     ) -> None:
         self._graph = graph
         self._devices = [as_device(place) for place in places]
+        with compiler_lock:
+            from ferrule.schedule.segments import cut
         self._segments, self._outputs = cut(graph, places, default)
         self._programs = [
             build(s.graph, (), as_device(s.device)) if s.graph else None for s in self._segments

@@ -112,10 +112,12 @@ class Staged:
             )
 
 
-def stage(fn: Callable[..., Any], args: Sequence[Any], *, eager: bool = False) -> Staged:
+def stage(
+    fn: Callable[..., Any], args: Sequence[Any], *, eager: bool = False, lasting: bool = False
+) -> Staged:
     """Trace `fn` on stand-ins for `args`, each an array, a number or just an `ArrayType`."""
     held = [Traced(parameter(x), None) if isinstance(x, ArrayType) else as_array(x)._data for x in args]
-    trace = Trace(eager=eager)
+    trace = Trace(eager=eager, lasting=lasting)
     inputs = [trace.input(f"arg{i}", data, moving=True) for i, data in enumerate(held)]
     stand_ins = [
         (WeakScalar if is_weak(x) else Array)(Traced(node, trace))

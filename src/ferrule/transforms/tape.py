@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from ferrule.array.conversion import as_array
 from ferrule.array.core import Array
 from ferrule.array.dispatch import operation
-from ferrule.array.tracing import Recorder, Traced, active, type_of
+from ferrule.array.tracing import Recorder, Traced, active, snapshot, type_of
 from ferrule.engines.resident import Resident
 from ferrule.errors import DTypeError, UnsupportedError, UnsupportedOperation
+from ferrule.errors.base import Site
 from ferrule.errors.sites import user_site
 from ferrule.graph import Data, Graph, Node, reachable, sources
 from ferrule.graph.construction import parameter
@@ -19,6 +22,8 @@ from ferrule.transforms.derivatives import Pullback, detach, require_scalar_loss
 from ferrule.transforms.staging import Staged, take_apart
 
 _numbers = itertools.count(1)
+#: So that a loop warns once.
+_warned: dict[Any, Any] = {}
 
 
 class Tape(Recorder):
@@ -28,6 +33,12 @@ class Tape(Recorder):
         self.values = self._values = weakref.WeakKeyDictionary[Node, Any]()
         #: Each watched array's gradient so far.
         self._gradients = weakref.WeakKeyDictionary[Node, Array | None]()
+        #: Where a value with a derivative was first read since the last `watch` or `backward`.
+        self._read_at: Site | None = None
+        #: What has come from outside since such a read, and so may have been computed from it.
+        self._suspects = weakref.WeakKeyDictionary[Node, Site]()
+        #: Results that `backward` has been through. They are read for reports.
+        self._spent = weakref.WeakSet[Node]()
         site = user_site()
         self._name = f"tape {next(_numbers)} (made at {site.file}:{site.line})"
 
@@ -44,6 +55,7 @@ class Tape(Recorder):
                 fix="use fr.grad there",
             )
         values, nesting = take_apart(arrays)
+        self._read_at = None
         return nesting.fill([self._watch(detach(value)) for value in values])
 
     def _watch(self, array: Array) -> Array:
@@ -61,11 +73,31 @@ class Tape(Recorder):
 
     def _leaf(self, data: Data | Resident) -> Node:
         node = parameter(type_of(data))
-        self._values[node] = data
+        self._values[node] = snapshot(data)
         return node
 
     def node_of(self, array: Any) -> Node:
-        return self._leaf(array._data)
+        node = self._leaf(array._data)
+        if self._read_at and node.dtype.has_tangents:
+            self._suspects[node] = self._read_at
+        return node
+
+    def read(self, array: Any, *, exactly: bool) -> Data | Resident | None:
+        node = array._data.node
+        if exactly and node.dtype.has_tangents and node not in self._spent:
+            self._read_at = self._read_at or user_site()
+        return super().read(array, exactly=exactly)
+
+    def _warn_of_cuts(self, nodes: Sequence[Node]) -> None:
+        """Reading is allowed, and Python's numbers carry no history, so a cut can only be suspected."""
+        if site := next(filter(None, map(self._suspects.get, nodes)), None):
+            message = (
+                "this line reads a value off the tape, and the loss then takes in numbers from outside. No "
+                "derivative passes through what was read: use fr functions, or read fr.detach(x) if that is meant"
+            )
+            warnings.warn_explicit(message, RuntimeWarning, site.file, site.line, registry=_warned)
+        self._read_at = None
+        self._spent.update(node for node in nodes if node.args)
 
     def gradient(self, node: Node) -> Any:
         return self._gradients.get(node)
@@ -78,6 +110,7 @@ class Tape(Recorder):
         if cotangent is None:
             require_scalar_loss(node.shape, node.dtype)
         nodes = reachable([node])
+        self._warn_of_cuts(nodes)
         watched = [leaf for leaf in nodes if leaf in self._gradients]
         others = [leaf for leaf in nodes if leaf.primitive is sources.input_ and leaf not in self._gradients]
         values, captured = ([Array(self._values[leaf]) for leaf in leaves] for leaves in (watched, others))

@@ -28,6 +28,7 @@ from ferrule.engines.cpu.lanes import (
 from ferrule.engines.llvm.operations import literal, native, type_of
 from ferrule.engines.llvm.text import Function, Value, Variable, lanes_of, like, vector
 from ferrule.errors import InternalError, UnsupportedError, UnsupportedOperation
+from ferrule.forks import cached_property
 from ferrule.ir import nodes as ir
 from ferrule.ir.math import library_function
 from ferrule.ir.rewrite import needed_variables
@@ -68,7 +69,7 @@ class Emitter:
         self.ids: Callable[[ir.Id], Lanes]
         self.trap: Callable[[Value, Value], object]
 
-    @functools.cached_property
+    @cached_property
     def needed(self) -> set[ir.Expr]:
         return needed_variables(self.body)
 

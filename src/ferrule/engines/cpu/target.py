@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 
 from ferrule.dtypes import DType
 from ferrule.engines.cpu import half
-from ferrule.engines.devices import compiler_lock
+from ferrule.engines.devices import compiler_lock, library_locks
 from ferrule.errors import ArgumentError
 from ferrule.schedule.cpu import Machine
 
@@ -24,6 +24,9 @@ _LEVELS = {
 }
 
 _library_numbers = itertools.count()
+
+with compiler_lock:  # LLVM also runs when one of its objects dies, on any thread, under only its own lock
+    library_locks.append(llvm.ffi.lib._lock)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ferrule import forks
 from ferrule.ir.prove.terms import Atom, Cond, Poly, Term, atoms_of, cone, conjuncts, text
 
 #: `rlimit` is z3's own count of its work, which doesn't depend on the machine; the clock is for where it fails to
@@ -28,7 +29,7 @@ _MAX_FAILURES = 2
 
 SIDES = ("_1", "_2")
 
-_lock = threading.Lock()
+_lock = forks.Lock()
 
 
 class Question:
@@ -155,6 +156,9 @@ def _context() -> Any:
     import z3
 
     return z3.Context()
+
+
+os.register_at_fork(after_in_child=_context.cache_clear)  # another thread may have been using it
 
 
 def _work(solver: Any) -> int:

@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from ferrule.errors import ArgumentError
+from ferrule.forks import cached_property
 from ferrule.ir.rewrite import headroom
 
 MISSING: Any = object()
@@ -40,7 +41,7 @@ class Source:
                 f"an annotation of {self.name} has no value: {error}", fix="define it first"
             ) from None
 
-    @functools.cached_property
+    @cached_property
     @headroom()
     def tree(self) -> ast.FunctionDef:
         # An indented definition goes under an `if`: dedenting would fail on a comment or string at the margin.
@@ -56,7 +57,7 @@ class Source:
             raise ArgumentError(f"{self.file}:{self.first} doesn't define {self.name}", fix=fix)
         return found
 
-    @functools.cached_property
+    @cached_property
     def bindings(self) -> Counter[str]:
         """How many places give each local name a value."""
         names = (
