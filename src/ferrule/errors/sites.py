@@ -27,6 +27,8 @@ _PACKAGES = (
     os.path.dirname(np.__file__) + os.sep,
     contextlib.__file__,
 )
+#: NumPy raises this as a `ValueError`.
+_TOO_LARGE = "array is too big"
 
 
 def _is_ours(frame: FrameType) -> bool:
@@ -83,6 +85,8 @@ def public(
                 frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
                 if type(cause) not in (TypeError, ValueError) or not all(map(_is_ours, frames)):
                     raise
+                if str(cause).startswith(_TOO_LARGE):
+                    raise OutOfMemoryError(str(cause), fix="use smaller arrays") from None
                 # Python or NumPy has refused an argument. If the call itself failed, there is no more to show.
                 fix = f"check the arguments of {op}{_parameters(fn)}"
                 raise ArgumentError(str(cause), fix=fix) from (cause if frames[1:] else None)

@@ -51,7 +51,7 @@ class GraphReader(ValueReader):
             need((primitive is sources.input_) == (len(nodes) < contents["inputs"]), "an input is misplaced")
             attrs = {key: self.value(item) for key, item in attrs.items()}
             if str(attrs.get("family")).startswith("ferrule.distributed."):
-                import ferrule.distributed  # noqa: F401  (the one family that `import ferrule` leaves out)
+                import ferrule.distributed  # noqa: F401  (only then, since it makes the process join its job)
             site = site and self._read_site(site["site"])
             if primitive is result:
                 [whole], index = args, attrs["index"]
