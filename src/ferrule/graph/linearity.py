@@ -14,7 +14,9 @@ _PRODUCTS = (elementwise.multiply, elementwise.scale, elementwise.cross_term, re
 #: These are zero if the operands in their slice all are.
 _SUMS: dict[Primitive, slice] = {
     **dict.fromkeys((elementwise.add, elementwise.subtract, elementwise.negative), slice(None)),
-    **dict.fromkeys((elementwise.copy, elementwise.complex_, elementwise.real, elementwise.imag), slice(None)),
+    **dict.fromkeys(
+        (elementwise.copy, elementwise.complex_, elementwise.real, elementwise.imag), slice(None)
+    ),
     **dict.fromkeys((elementwise.divide, indexing.gather), slice(1)),
     elementwise.where: slice(1, None),
     # What is written over may be anything, since all of it may go.

@@ -78,13 +78,13 @@ class Tape(Recorder):
 
     def node_of(self, array: Any) -> Node:
         node = self._leaf(array._data)
-        if self._read_at and node.dtype.has_tangents:
+        if self._read_at and node.dtype._has_tangents:
             self._suspects[node] = self._read_at
         return node
 
     def read(self, array: Any, *, exactly: bool) -> Data | Resident | None:
         node = array._data.node
-        if exactly and node.dtype.has_tangents and node not in self._spent:
+        if exactly and node.dtype._has_tangents and node not in self._spent:
             self._read_at = self._read_at or user_site()
         return super().read(array, exactly=exactly)
 
