@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ferrule.dtypes import float32, int32, int64, uint8, uint32
 from ferrule.ir import nodes as ir
@@ -18,20 +17,14 @@ from ferrule.ir.verify import Verified
 from ferrule.quantization.decoding import Decoder
 from ferrule.quantization.formats import Bits, Format
 
+#: A workgroup's rows of the quantized matrix and, in the matrix kernel, of `x`: those stay in the second-level cache.
+GROUP_ROWS, GROUP_HEIGHT = 16, 96
 #: Twelve sums and their operands fill sixteen registers.
 _TILE_HEIGHT, _TILE_WIDTH = 3, 4
 #: The elements of a row that are decoded at a time. Four such rows stay in the first-level cache.
 _STRETCH = 768
 _PREFETCH_BYTES = 512
 _LINE_BYTES = 64
-
-
-class Share(NamedTuple):
-    """One workgroup: its lanes, its rows of the quantized matrix and, in the matrix kernel, its rows of `x`."""
-
-    lanes: int
-    rows: int
-    height: int
 
 
 class _Kernel:
@@ -85,14 +78,14 @@ class _LaneDecoder(Decoder[Value]):
 
 
 @functools.cache
-def vector_kernel(format: Format, share: Share) -> Verified:
+def vector_kernel(format: Format, lanes: int) -> Verified:
     """For a few rows of `x`: decode in registers, and scale the sum of each span instead of each element."""
-    kernel = _Kernel(format, share.lanes)
+    kernel = _Kernel(format, lanes)
     builder, together = kernel.builder, 4 if format.size <= 32 else 2
     # The rows that are taken together lie far apart, so that the processor prefetches each as a stream.
-    apart, first = (kernel.rows + (together - 1)) // together, kernel.group * (share.rows // together)
+    apart, first = (kernel.rows + (together - 1)) // together, kernel.group * (GROUP_ROWS // together)
     with (
-        builder.loop(first, apart.min(first + share.rows // together)) as row,
+        builder.loop(first, apart.min(first + GROUP_ROWS // together)) as row,
         builder.loop(0, kernel.height) as line,
     ):
         rows = [row + apart * r for r in range(together)]
@@ -108,7 +101,7 @@ def vector_kernel(format: Format, share: Share) -> Verified:
             for r, total in zip(rows, totals, strict=True):
                 with builder.when(r < kernel.rows):
                     builder.store(kernel.out, line * kernel.rows + r, [total])
-    return Verified(builder.kernel(f"{format.name}_vector", share.lanes))
+    return Verified(builder.kernel(f"{format.name}_vector", lanes))
 
 
 def _add_block(kernel: _Kernel, vector: Value, starts: Sequence[Value], sums: Sequence[Variable]) -> None:
@@ -136,26 +129,26 @@ def _add_block(kernel: _Kernel, vector: Value, starts: Sequence[Value], sums: Se
 
 
 @functools.cache
-def matrix_kernel(format: Format, share: Share) -> Verified:
+def matrix_kernel(format: Format, lanes: int) -> Verified:
     """For many rows of `x`: decode a stretch of a few rows into the cache, and pass the rows of `x` over it.
 
     A lane reads only what it wrote itself, so there is no barrier.
     """
-    kernel = _Kernel(format, share.lanes)
+    kernel = _Kernel(format, lanes)
     builder, stretch = kernel.builder, _STRETCH // format.size
     panel = builder.buffer(ir.Buffer("panel", float32, "shared", ir.Const(_TILE_WIDTH * _STRETCH, int64)))
-    across = (kernel.rows + (share.rows - 1)) // share.rows
-    top, first = kernel.group // across * share.height, kernel.group % across * share.rows
+    across = (kernel.rows + (GROUP_ROWS - 1)) // GROUP_ROWS
+    top, first = kernel.group // across * GROUP_HEIGHT, kernel.group % across * GROUP_ROWS
     with (
-        builder.loop(first, kernel.rows.min(first + share.rows), _TILE_WIDTH) as row,
+        builder.loop(first, kernel.rows.min(first + GROUP_ROWS), _TILE_WIDTH) as row,
         builder.loop(0, kernel.blocks.max(1), stretch) as block,  # once even if empty, to write the zeros
     ):
         count = (kernel.blocks - block).min(stretch)
         _decode_panel(kernel, panel, row, block, count)
-        with builder.loop(top, kernel.height.min(top + share.height), _TILE_HEIGHT) as line:
+        with builder.loop(top, kernel.height.min(top + GROUP_HEIGHT), _TILE_HEIGHT) as line:
             totals = _multiply_tile(kernel, panel, line, block * format.size, count * format.size)
             _store_tile(kernel, totals, line, row, block > 0)
-    return Verified(builder.kernel(f"{format.name}_matrix", share.lanes))
+    return Verified(builder.kernel(f"{format.name}_matrix", lanes))
 
 
 def _decode_panel(kernel: _Kernel, panel: ir.Buffer, row: Value, first_block: Value, count: Value) -> None:

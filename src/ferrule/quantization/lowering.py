@@ -8,7 +8,7 @@ from ferrule.dtypes import float32
 from ferrule.graph import Node
 from ferrule.quantization import gpu
 from ferrule.quantization.formats import FORMATS, Format
-from ferrule.quantization.kernels import Share, matrix_kernel, vector_kernel
+from ferrule.quantization.kernels import GROUP_HEIGHT, GROUP_ROWS, matrix_kernel, vector_kernel
 from ferrule.quantization.primitives import block_product
 from ferrule.schedule import cost
 from ferrule.schedule.cpu.policy import CpuPolicy
@@ -19,8 +19,7 @@ from ferrule.shapes import Dim, ceildiv, floordiv
 
 #: Up to this many rows of `x`, decoding again for each is cheaper than a trip through the cache.
 _FEW_ROWS = 2
-#: The rows of `x` stay in the second-level cache. Wider vectors have more lanes.
-_ON_CPU = Share(lanes=8, rows=16, height=96)
+_LEAST_LANES = 8
 
 
 @lowers(block_product)
@@ -30,19 +29,17 @@ def _block_product(planner: Planner, node: Node, operands: Sequence[int], result
     (height, depth), rows = node.args[0].shape, node.args[1].shape[0]
     format = FORMATS[node.attrs["format"]]
     native = planner.policy.machine.lanes(float32) if isinstance(planner.policy, CpuPolicy) else 0
-    share = _ON_CPU._replace(lanes=max(_ON_CPU.lanes, native))
-    planner.steps.append(_launch(format, share, (*operands, *results), height, rows, depth))
+    lanes = max(_LEAST_LANES, native)
+    planner.steps.append(_launch(format, lanes, (*operands, *results), height, rows, depth))
 
 
-def _launch(
-    format: Format, share: Share, buffers: tuple[int, ...], height: Dim, rows: Dim, depth: Dim
-) -> Work:
+def _launch(format: Format, lanes: int, buffers: tuple[int, ...], height: Dim, rows: Dim, depth: Dim) -> Work:
     sizes, work = (height, rows, floordiv(depth, format.size)), (height + 2 * cost.LOAD) * rows * depth
-    across = ceildiv(rows, share.rows)
+    across = ceildiv(rows, GROUP_ROWS)
     return choose(
         [(height, _FEW_ROWS)],
-        lambda: Launch(vector_kernel(format, share), buffers, sizes, across, work),
+        lambda: Launch(vector_kernel(format, lanes), buffers, sizes, across, work),
         lambda: Launch(
-            matrix_kernel(format, share), buffers, sizes, across * ceildiv(height, share.height), work
+            matrix_kernel(format, lanes), buffers, sizes, across * ceildiv(height, GROUP_HEIGHT), work
         ),
     )
