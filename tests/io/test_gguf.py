@@ -229,6 +229,14 @@ def test_quantize_converts_matrices_and_keeps_the_rest(tmp_path, capsys):
     assert read_metadata(target)["tokenizer.ggml.tokens"] == ["\udcff", "a"]
 
 
+def test_quantize_widens_what_gguf_has_no_dtype_for(tmp_path):
+    rest = {"mask": X > 0, "ids": np.uint8([0, 255]), "bias": fr.asarray([0.5, 448], fr.float8_e4m3fn)}
+    fr.save(tmp_path / "a.safetensors", {"w": X, **rest})
+    assert main(["quantize", str(tmp_path / "a.safetensors"), str(tmp_path / "b.gguf"), "--to", "q8_0"]) == 0
+    found = {tensor.name: tensor.data.tolist() for tensor in gguf.GGUFReader(tmp_path / "b.gguf").tensors}
+    assert {name: found[name] for name in rest} == {name: x.tolist() for name, x in rest.items()}
+
+
 @pytest.mark.parametrize(
     ("source", "target", "cause"),
     [
@@ -236,11 +244,13 @@ def test_quantize_converts_matrices_and_keeps_the_rest(tmp_path, capsys):
         ("a.gguf", "b.npz", "name a .gguf file"),
         ("lost.npy", "b.gguf", "can't read"),
         ("nan.npy", "b.gguf", "'nan': q8_0 can't hold the value nan"),
+        ("waves.npy", "b.gguf", "'waves' is complex64"),
     ],
 )
 def test_quantize_refuses(tmp_path, capsys, source, target, cause):
     fr.save(tmp_path / "a.gguf", X)
     fr.save(tmp_path / "nan.npy", X * np.nan)
+    fr.save(tmp_path / "waves.npy", X * 1j)
     assert main(["quantize", str(tmp_path / source), str(tmp_path / target), "--to", "q8_0"]) == 2
     assert cause in capsys.readouterr().err
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.gguf", "nan.npy"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.gguf", "nan.npy", "waves.npy"]

@@ -11,14 +11,18 @@ from rich.console import Console
 from rich.progress import track
 
 from ferrule.array.core import Array
+from ferrule.dtypes import float32, int8, int16, int32, int64
+from ferrule.dtypes.promotion import holds
 from ferrule.errors import ArgumentError, Error
 from ferrule.io import load, load_llama, read_metadata, save
+from ferrule.io.gguf_format import TOKENS
 from ferrule.io.llama import is_llama
 from ferrule.quantization import QuantizedArray, dequantize, quantize
 from ferrule.quantization.formats import FORMATS
 
 #: The formats that can be made, each with GGUF's number for a file that is mostly of it.
 _FILE_TYPES = {"q4_0": 2, "q4_1": 3, "q5_0": 8, "q5_1": 9, "q8_0": 7, "mxfp4": 38}
+_WIDER = (int8, int16, int32, int64, float32)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     matrices = [name for name, array in arrays.items() if array.ndim > 1 and array.dtype.kind == "f"]
     chosen = [name for name in matrices if arrays[name].shape[-1] % FORMATS[format].size == 0]
     again = sum(isinstance(arrays[name], QuantizedArray) and arrays[name].format != format for name in chosen)
+    widened = _widen(arrays, [name for name in arrays if name not in chosen])
     console = Console(stderr=True)
     for name in track(chosen, "Quantizing", console=console, disable=not console.is_terminal):
         arrays[name] = _converted(name, arrays[name], format)
@@ -52,6 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     if left := len(matrices) - len(chosen):
         print(f"matrices left as they were, since their rows are not whole blocks: {left}")
+    if widened:
+        print(f"tensors that were widened, exactly, since GGUF lacks their dtype: {widened}")
     if again:
         print(f"tensors that were quantized already, and so have been rounded twice: {again}")
     return 0
@@ -59,6 +66,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _read(source: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return load_llama(source) if is_llama(source) else (load(source), read_metadata(source))
+
+
+def _widen(arrays: dict[str, Any], names: list[str]) -> int:
+    """Give those of them whose dtype GGUF lacks, such as a mask's, one that has all its values. Count them."""
+    lacking = [name for name in names if arrays[name].dtype.token not in TOKENS]
+    for name in lacking:
+        dtype = arrays[name].dtype
+        wider = [to for to in _WIDER if holds(to, dtype)]
+        if not wider:
+            raise ArgumentError(
+                f"{name!r} is {dtype}, which GGUF can't hold", fix="convert it, or leave it out"
+            )
+        arrays[name] = arrays[name].astype(wider[0])
+    return len(lacking)
 
 
 def _converted(name: str, array: Array | QuantizedArray, format: str) -> QuantizedArray:
