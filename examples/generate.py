@@ -38,8 +38,8 @@ def read_model(name: str, format: str | None = None, device: str = "cpu") -> tup
             f"{name} holds only weights. Pass a GGUF file with a model's settings, or its folder"
         )
     config = Config.of(metadata)
-    if extra := [name for name in arrays if name.startswith(f"blk.{config.layers}.")]:
-        raise InputError(f"the checkpoint has {extra[0]}, but its config has only {config.layers} layers")
+    if extra := [name for name in arrays if not config.uses(name)]:
+        raise InputError(f"the checkpoint has {extra[0]}, which a Llama of {config.layers} layers doesn't")
     return Llama(
         config, Weights({k: quantized(x, format).to_device(device) for k, x in arrays.items()})
     ), metadata
@@ -85,12 +85,11 @@ def encode(prompt: str, tokenizer: Tokenizer, metadata: Mapping[str, Any], raw: 
         f"{role}_token": tokenizer.id_to_token(i)
         for role, i in special_tokens(metadata, "bos", "eos").items()
     }
+    names |= {"tools": None, "documents": None, "strftime_now": time.strftime}  # as transformers gives them
     messages = [{"role": "user", "content": prompt}]
     try:
-        text = sandbox.from_string(template).render(
-            messages=messages, add_generation_prompt=True, strftime_now=time.strftime, **names
-        )
-    except (jinja2.TemplateError, TypeError) as error:
+        text = sandbox.from_string(template).render(messages=messages, add_generation_prompt=True, **names)
+    except Exception as error:  # a program can raise anything
         raise InputError(f"the model's chat template failed: {error}. Try --raw") from None
     return tokenizer.encode(text, add_special_tokens=False).ids
 

@@ -1,5 +1,6 @@
 """A Llama-family decoder in plain array code, with the names and the order of rows that GGUF uses."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,10 @@ import ferrule as fr
 
 #: A prompt is read this many tokens at a time, which bounds the memory of its attention scores.
 PROMPT_CHUNK = 192
+_IN_LAYER = re.compile(
+    r"blk\.(\d+)\.((attn|ffn)_norm\.weight|(attn_(q|k|v|output)|ffn_(gate|up|down))\.(weight|bias))"
+)
+_OUTSIDE = ("token_embd.weight", "rope_freqs.weight", "output_norm.weight", "output.weight", "output.bias")
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class Config:
         width = setting("attention.key_length", setting("embedding_length") // heads)
         if setting("rope.dimension_count", width) != width:
             raise InputError("the model rotates only a part of each head, and this example all of it")
+        stretch = setting(
+            "rope.scaling.factor", setting("rope.scale_linear", 1.0)
+        )  # the second is its old name
         return Config(
             layers=setting("block_count"),
             heads=heads,
@@ -54,8 +62,12 @@ class Config:
             context=setting("context_length"),
             epsilon=setting("attention.layer_norm_rms_epsilon"),
             rope_base=setting("rope.freq_base", 10000.0),
-            rope_stretch=setting("rope.scaling.factor", 1.0),
+            rope_stretch=1.0 if own.get("rope.scaling.type") == "none" else stretch,
         )
+
+    def uses(self, name: str) -> bool:
+        """A model that has any other tensor would run, and give the wrong text."""
+        return int(match[1]) < self.layers if (match := _IN_LAYER.fullmatch(name)) else name in _OUTSIDE
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import generate
 import gguf
 import numpy as np
 import pytest
-from llama import PROMPT_CHUNK, Decoder
+from llama import PROMPT_CHUNK, Config, Decoder
 from tiny_llama import CONFIG, CONTEXT, WEIGHTS, greedy, logits, tokenizer, write_model
 from tokenizers import Tokenizer
 
@@ -19,8 +19,15 @@ END = CONFIG["eos_token_id"]
 PROMPT = "é the {{ 12 }}"
 
 
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("programs")
+
+
 @pytest.fixture
-def model(tmp_path):
+def model(tmp_path, shared_cache, monkeypatch):
+    """The tests share its compiled programs."""
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(shared_cache))
     return write_model(tmp_path / "model")
 
 
@@ -77,6 +84,33 @@ def test_it_stops_at_an_end_token_and_at_the_context(model, capsys):
     assert run(capsys, model, "--raw").out == tokenizer().decode(tokens[:3]) + "\n"
 
 
+def test_a_template_gets_the_tokens_that_the_tokenizer_names(model):
+    template = "{% if tools is not none %}Tools: {% endif %}{{ bos_token + messages[0].content + eos_token }}"
+    settings = {"chat_template": template, "bos_token": {"content": "<s>"}, "eos_token": "</s>"}
+    (model / "tokenizer_config.json").write_text(json.dumps(settings))
+    (model / "generation_config.json").write_text(json.dumps({"bos_token_id": 1, "eos_token_id": [END, 7]}))
+    metadata = load_llama(model)[1]
+    assert generate.encode("a", tokenizer(), metadata, raw=False) == tokenizer().encode("<s>a</s>").ids
+    assert generate.special_tokens(metadata, "eos", "eot", "eom") == {"eos": END, "eot": 7}
+
+
+@pytest.mark.parametrize("dropped", ["lm_head.weight", "model.embed_tokens.weight"])
+def test_tied_embeddings_are_found_under_either_name(tmp_path, dropped):
+    weights = {name: x for name, x in WEIGHTS.items() if name != dropped}
+    arrays = load_llama(write_model(tmp_path / "model", weights, tie_word_embeddings=True))[0]
+    kept = weights.get("lm_head.weight", weights.get("model.embed_tokens.weight"))
+    np.testing.assert_array_equal(arrays["token_embd.weight"], kept)
+    assert "output.weight" not in arrays
+
+
+def test_a_stretch_of_the_rotations_as_gguf_files_give_it(model):
+    metadata = load_llama(model)[1]
+    assert Config.of(metadata | {"llama.rope.scale_linear": 4.0}).rope_stretch == 4
+    metadata["llama.rope.scaling.factor"] = 2.0
+    assert Config.of(metadata).rope_stretch == 2
+    assert Config.of(metadata | {"llama.rope.scaling.type": "none"}).rope_stretch == 1
+
+
 def test_a_character_of_several_tokens_is_printed_whole(capsys):
     generate.stream(iter(tokenizer().encode(" é🙂 x").ids), [1], tokenizer(), set())
     assert capsys.readouterr().out == " é🙂 x\n"
@@ -101,6 +135,19 @@ def test_a_byte_level_tokenizer_survives_as_gguf_metadata(model):
     assert rebuilt.decode(rebuilt.encode(text).ids) == "this 12  é"
 
 
+def test_llama_3_takes_digits_by_threes_and_whole_words_without_merging():
+    tokens = ["<s>", "1", "Ġ", "I", "'", "M", "11", "111", "1111", "'M", "ĠI"]
+    own = {
+        "model": "gpt2",
+        "pre": "llama-bpe",
+        "tokens": tokens,
+        "merges": ["1 1", "11 11"],
+        "bos_token_id": 0,
+    }
+    rebuilt = Tokenizer.from_str(tokenizer_json({f"tokenizer.ggml.{k}": v for k, v in own.items()}))
+    assert rebuilt.encode("11111 I'M").tokens == ["<s>", "111", "11", "ĠI", "'M"]
+
+
 def test_sentence_pieces_merge_by_score():
     tokens = ["<s>", "<0xC3>", "<0xA9>", "▁", "a", "b", "c", "ab", "bc", "▁a"]
     own = {"model": "llama", "tokens": tokens, "bos_token_id": 0, "token_type": [3, 6, 6, *[1] * 7]}
@@ -122,6 +169,11 @@ def test_sentence_pieces_merge_by_score():
         ({"num_hidden_layers": 1}, "blk.1"),
         ({"weights": {k: x for k, x in WEIGHTS.items() if "lm_head" not in k}}, "no lm_head"),
         ({"weights": WEIGHTS | {"model.layers.0.self_attn.q_norm.weight": np.ones(4)}}, "q_norm"),
+        (
+            {"weights": WEIGHTS | {"model.layers.0.mlp.up_proj.weight_scale": np.ones((96, 1))}},
+            "weight_scale",
+        ),
+        ({"weights": WEIGHTS | {"model.norm.bias": np.ones(64)}}, "output_norm.bias"),
     ],
 )
 def test_a_model_that_would_run_wrongly_is_refused(tmp_path, capsys, settings, cause):

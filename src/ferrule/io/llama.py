@@ -154,13 +154,14 @@ def _tensors(folder: Path, config: Mapping[str, Any]) -> dict[str, Array]:
     arrays = {}
     for name, array in load(folder).items():
         layer, part, parameter = match.groups() if (match := _NAME.fullmatch(name)) else (None, name, None)
-        if parameter == "inv_freq" or (part == "lm_head" and config.get("tie_word_embeddings")):
+        if parameter == "inv_freq":
             continue
-        if part not in _TENSORS or not isinstance(array, Array):
+        # Another parameter, such as an FP8 matrix's scale, would change what the weights mean.
+        if part not in _TENSORS or parameter not in ("weight", "bias") or not isinstance(array, Array):
             raise FileError(
                 f"{folder} has {name!r}, which a Llama model doesn't",
                 path=str(folder),
-                fix="use a plain Llama",
+                fix="use a plain Llama, unquantized or as GGUF",
             )
         if part in ("self_attn.q_proj", "self_attn.k_proj"):
             with damage_reported(folder, ValueError):
@@ -168,22 +169,35 @@ def _tensors(folder: Path, config: Mapping[str, Any]) -> dict[str, Array]:
                 array = asarray(halves.swapaxes(1, 2).reshape(array.shape))
         prefix = "" if layer is None else f"blk.{layer}."
         arrays[f"{prefix}{_TENSORS[part]}.{parameter}"] = array.astype(float32) if array.ndim == 1 else array
+    if config.get("tie_word_embeddings") and "output.weight" in arrays:  # a writer may keep either name
+        arrays.setdefault("token_embd.weight", arrays.pop("output.weight"))
     if "output.weight" not in arrays and not config.get("tie_word_embeddings"):  # GGUF would take it as tied
         raise damaged(folder, "it has no lm_head.weight, and its config doesn't tie that to the embeddings")
     return arrays
 
 
+def _added_tokens(folder: Path) -> dict[str | None, int]:
+    return {
+        token["content"]: token["id"]
+        for token in _settings(folder / "tokenizer.json").get("added_tokens", ())
+    }
+
+
 def _chat_metadata(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     """The tokens that begin and end a text, and the chat template."""
     config = {**config, **_settings(folder / "generation_config.json")}
+    settings, added = _settings(folder / "tokenizer_config.json"), _added_tokens(folder)
     metadata: dict[str, Any] = {}
-    for key, names in (("bos_token_id", ["bos"]), ("eos_token_id", ["eos", "eot", "eom"])):
-        numbers = zip(names, reversed(np.ravel(config.get(key, [])).tolist()), strict=False)
-        metadata |= {f"tokenizer.ggml.{name}_token_id": np.uint32(number) for name, number in numbers}
+    for roles in (["bos"], ["eos", "eot", "eom"]):
+        # The first is the one that a template writes, which the tokenizer names. The model may know of more.
+        named = settings.get(f"{roles[0]}_token")
+        first = added.get(named["content"] if isinstance(named, dict) else named)
+        listed = reversed(np.ravel(config.get(f"{roles[0]}_token_id", [])).tolist())
+        numbers = dict.fromkeys(number for number in (first, *listed) if number is not None)
+        for role, number in zip(roles, numbers, strict=False):
+            metadata[f"tokenizer.ggml.{role}_token_id"] = np.uint32(number)
     file = folder / "chat_template.jinja"
-    template = (
-        _text(file) if file.exists() else _settings(folder / "tokenizer_config.json").get("chat_template")
-    )
+    template = _text(file) if file.exists() else settings.get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return metadata | ({"tokenizer.chat_template": str(template)} if template else {})
