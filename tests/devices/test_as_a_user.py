@@ -124,6 +124,7 @@ def test_running_out_of_memory_leaves_the_device_usable(device):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_process_is_refused_the_device_and_keeps_the_cpu(device):
     x, event = fr.asarray(X, device=device), fr.Event(device)
+    assert_as_on_the_cpu(x + 1, X + 1, device)  # so that the child finds its launches ready
     if not (child := os.fork()):
         status = 1
         try:
@@ -132,6 +133,7 @@ def test_a_forked_process_is_refused_the_device_and_keeps_the_cpu(device):
                     use()
             with pytest.raises(fr.errors.ForeignEventError):
                 event.wait()
+            assert device not in fr.devices() and fr.cache_stats()[device]["bytes"] == 0
             status = int(float(fr.sum(fr.ones(3))) != 3)
         finally:
             os._exit(status)

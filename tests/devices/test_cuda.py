@@ -9,6 +9,8 @@ import scipy.fft
 from gpu_cases import CASES, softmax
 
 import ferrule as fr
+from ferrule.engines.cuda import driver
+from ferrule.engines.devices import as_device, queue_for
 
 pytestmark = pytest.mark.skipif("cuda" not in fr.devices(), reason="needs an NVIDIA GPU")
 
@@ -146,6 +148,28 @@ def test_dlpack_orders_the_streams_both_ways():
             ours = fr.from_dlpack(theirs)
             back = torch.from_dlpack(slow(ours))
             assert torch.allclose(back, theirs) and torch.from_dlpack(ours).data_ptr() == theirs.data_ptr()
+
+
+def test_memory_that_comes_back_during_a_capture_is_not_reused_before_a_wait():
+    fr.clear_caches()
+    queue, x = queue_for(as_device("cuda")), put(draw(1000))
+    capsule, block = x.__dlpack__(max_version=(1, 0)), x._data.memory.address
+    context, stream = queue.context, queue.capture_stream
+    del x
+    context.call(
+        "cuStreamBeginCapture",
+        stream,
+        driver.constant("CUstreamCaptureMode", "CU_STREAM_CAPTURE_MODE_RELAXED"),
+    )
+    context.is_capturing = True
+    try:
+        del capsule
+        assert not any(block in addresses for addresses in queue.pool.spare.values())
+    finally:
+        context.is_capturing = False
+        context.call("cuGraphDestroy", context.call("cuStreamEndCapture", stream))
+    context.retire()
+    assert any(block in addresses for addresses in queue.pool.spare.values())
 
 
 def test_dlpack_takes_any_strides_and_dtypes():

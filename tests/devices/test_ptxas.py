@@ -22,6 +22,7 @@ from ferrule.engines import cuda
 from ferrule.engines.cuda.ptx import OLDEST, to_ptx
 from ferrule.kernels.library.catalogue import examples
 from ferrule.schedule import prepare
+from ferrule.schedule.gpu.workgroups import Workgroup
 from ferrule.transforms.staging import stage
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/workloads.py"))["WORKLOADS"]
@@ -88,3 +89,14 @@ def test_the_assembler_refuses_damaged_text(tmp_path):
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_library_kernel_assembles(name, tmp_path):
     assert complaints([to_ptx(KERNELS[name]._current().launchable.lowered.verified, OLDEST)], tmp_path) == []
+
+
+def test_a_kernel_takes_as_many_parameters_as_the_assembler(tmp_path):
+    def with_sizes(count):
+        group = Workgroup()
+        group.store(group.writes("target", fr.int64), group.lane, [group.sizes(count)[-1]])
+        return to_ptx(group.finish("many"), OLDEST)
+
+    assert complaints([with_sizes(4092)], tmp_path) == []
+    with pytest.raises(fr.errors.UnsupportedError, match="4,094 arrays and sizes"):
+        with_sizes(4093)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.dtypes import DType, storage
 from ferrule.dtypes.status import PRESENT, StorageStatus
-from ferrule.errors import NoDeviceError, Phase
+from ferrule.errors import ForkedDeviceError, NoDeviceError, Phase
 from ferrule.errors.sites import public_in
 from ferrule.options import Options
 
@@ -107,7 +107,7 @@ def devices() -> list[Device]:
     """The devices that arrays can live on. `ferrule devices` says why one is missing."""
     found = [CPU]
     for family in GPU_LANGUAGES:
-        with contextlib.suppress(NoDeviceError):
+        with contextlib.suppress(NoDeviceError, ForkedDeviceError):
             found += (_device(family, number) for number in range(family_package(family).count()))
     return found
 

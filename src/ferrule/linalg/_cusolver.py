@@ -178,10 +178,21 @@ def solve_triangular(types: Types, a: Array, b: Array, *, lower: bool, unit: boo
     (n, count), x = b.shape[-2:], b.copy()
     if not unit and xp.any(a[..., xp.arange(n), xp.arange(n)] == 0):
         raise error_for(SINGULAR)
-    name, one = f"{_LETTERS[str(a.dtype.token)]}trsm_v2", np.ones((), a.dtype.numpy).tobytes()
-    form = _RIGHT, _UPPER if lower else _LOWER, 0, int(unit), count, n, ctypes.create_string_buffer(one)
+    name, one = f"{_LETTERS[str(a.dtype.token)]}trsm_v2_64", np.ones((), a.dtype.numpy).tobytes()
+    form = (
+        _RIGHT,
+        _UPPER if lower else _LOWER,
+        0,
+        int(unit),
+        Long(count),
+        Long(n),
+        ctypes.create_string_buffer(one),
+    )
     _for_each(
-        a, lambda i, _: queue_of(a).blas.call(name, *form, address(a, i, 2), n, address(x, i, 2), count)
+        a,
+        lambda i, _: queue_of(a).blas.call(
+            name, *form, address(a, i, 2), Long(n), address(x, i, 2), Long(count)
+        ),
     )
     return [x]
 

@@ -36,7 +36,7 @@ class Blas:
         self.handle = ctypes.c_void_p()
         self.stream: int | None = None
         with context.active():
-            self.library.call("cublasCreate_v2", ctypes.byref(self.handle))
+            context.with_room(lambda: self.library.call("cublasCreate_v2", ctypes.byref(self.handle)))
             self.library.call("cublasSetMathMode", self.handle, _FULL_PRECISION_SUMS)
 
     def use(self, stream: int) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from ferrule.engines.cuda import driver
 from ferrule.engines.gpu.queue import Queue
-from ferrule.errors import Error, InternalError, OutOfMemoryError, Phase
+from ferrule.errors import Error, InternalError, NoDeviceError, OutOfMemoryError, Phase
+
+T = TypeVar("T")
 
 _NON_BLOCKING = 1
 DISABLE_TIMING = 2
@@ -21,6 +23,8 @@ class Context:
         with self.reporting():
             self.handle = driver.call("cuDevicePrimaryCtxRetain", self.device)
         self.stream = self.new_stream()
+        self.is_capturing = False
+        self._retired: list[object] = []
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
@@ -32,7 +36,10 @@ class Context:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Be the thread's context. Another that the thread had is put back."""
+        """Be the thread's context. Another that the thread had is put back.
+
+        Other libraries take it for their current device, so only the first card's stays where there was none.
+        """
         with self.reporting():
             before = int(driver.call("cuCtxGetCurrent"))
             if before != int(self.handle):
@@ -40,12 +47,20 @@ class Context:
             try:
                 yield
             finally:
-                if before not in (0, int(self.handle)):
+                if before != int(self.handle) and (before or self.owner.device.number):
                     driver.call("cuCtxSetCurrent", driver.wrap("CUcontext", before))
 
     def call(self, name: str, *args: Any) -> Any:
         with self.active():
             return driver.call(name, *args)
+
+    def with_room(self, action: Callable[[], T]) -> T:
+        """For what takes memory from outside the pool, which may be keeping all that is free."""
+        try:
+            return action()
+        except OutOfMemoryError:
+            self.owner.release_memory()
+        return action()
 
     def error(self, cause: driver.DriverError) -> Error:
         device = self.owner.device
@@ -55,6 +70,8 @@ class Context:
             return OutOfMemoryError(
                 f"{device} is out of memory", phase=Phase.EXECUTION, fix="use smaller arrays"
             )
+        if fix := driver.UNAVAILABLE.get(cause.code):
+            return NoDeviceError(f"{device} can't be used: {cause}", device=device, fix=fix)
         if cause.code == driver.COOPERATIVE_LAUNCH_TOO_LARGE:
             return self.owner.unsupported(
                 "a grid barrier among more workgroups than it holds at once", "launch fewer groups"
@@ -69,6 +86,26 @@ class Context:
 
     def wait(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
+
+    def retire(self, *keepers: object) -> None:
+        """Hold these until no stream can be using their memory.
+
+        The driver refuses to wait for a context while any of its streams is captured, so they may be held until
+        the next call. It takes no lock, since a garbage collection calls it from anywhere.
+        """
+        held = [*keepers]
+        with contextlib.suppress(IndexError):
+            while True:
+                held.append(self._retired.pop())
+        if held and not self._try_waiting_for_all():
+            self._retired.extend(held)
+
+    def _try_waiting_for_all(self) -> bool:
+        with contextlib.suppress(InternalError):  # another library is capturing
+            if not self.is_capturing:
+                self.call("cuCtxSynchronize")
+                return True
+        return False
 
     def precede(self, stream: int) -> None:
         """Make another's stream wait for the work queued so far. The host doesn't."""

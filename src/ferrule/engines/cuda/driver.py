@@ -8,10 +8,19 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ferrule.errors import NoDeviceError
+from ferrule.errors import ForkedDeviceError, NoDeviceError
 
 #: `CUresult` values that get an error of their own.
-OUT_OF_MEMORY, COOPERATIVE_LAUNCH_TOO_LARGE = 2, 720
+OUT_OF_MEMORY, NOT_READY, COOPERATIVE_LAUNCH_TOO_LARGE = 2, 600, 720
+#: These come from how the machine is set up, and each has its remedy.
+UNAVAILABLE = {
+    46: "stop the process that holds the card, or take the card out of exclusive mode",
+    102: "license the virtual GPU",
+    221: "install the driver's libnvidia-ptxjitcompiler",
+    222: "install NVIDIA's driver for CUDA 13",
+    223: "unset CUDA_DISABLE_PTX_JIT",
+    **dict.fromkeys(range(805, 810), "check the Multi-Process Service"),
+}
 #: After these the driver's documentation says that the process can do no more CUDA work.
 FATAL = frozenset({214, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 
@@ -61,7 +70,11 @@ def bare(name: str) -> Callable[..., int]:
 
 def device_count() -> int:
     if _started_in and _started_in[0] != os.getpid():
-        raise _absent("the driver was started before this process was forked", "start workers with spawn")
+        raise ForkedDeviceError(
+            "NVIDIA's driver was started before this process was forked, and it doesn't survive that",
+            device="cuda",
+            fix='start workers with multiprocessing.get_context("spawn")',
+        )
     try:
         call("cuInit", 0)
     except ImportError:

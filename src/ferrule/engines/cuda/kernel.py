@@ -18,6 +18,8 @@ from ferrule.ir.verify import Verified
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 ALIGNMENT = 16
 _MAX_WORKGROUP = 1024
+#: All parameters share 32,764 bytes. Each takes 8, and two are the engine's.
+_MAX_PARAMETERS = 32764 // 8 - 2
 
 
 def entry_name(kernel: ir.Kernel) -> str:
@@ -49,6 +51,8 @@ def emit_kernel(module: Module, verified: Verified) -> None:
     kernel = verified.kernel
     if kernel.size > _MAX_WORKGROUP:
         raise refusal(kernel, f"has workgroups of {kernel.size}", f"use at most {_MAX_WORKGROUP}")
+    if (count := len(kernel.parameters) + len(kernel.scalars)) > _MAX_PARAMETERS:
+        raise refusal(kernel, f"takes {count:,} arrays and sizes", f"pass at most {_MAX_PARAMETERS:,}")
     _Invocation(module, verified).block(kernel.body)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any, TypeAlias
 
 from ferrule.engines.cuda import driver
@@ -52,12 +52,21 @@ class Function:
         ):
             what = f"a kernel with {self.shared_bytes:,} bytes of shared and private memory"
             raise context.owner.unsupported(what, f"keep a workgroup within {most:,} bytes")
-        self._handle = workers.submit(self._load, source, entry_name(kernel))
+        self._image, self._name = source.encode() + b"\0", entry_name(kernel).encode()
+        self._handle = workers.submit(context.with_room, self._load)
 
-    def _load(self, source: str, name: str) -> int:
-        module = self.context.call("cuModuleLoadData", source.encode() + b"\0")
+    def handle(self) -> int:
+        """A load that has failed is tried again, since memory may have come free."""
+        if self._handle.exception():
+            loaded: Future[int] = Future()
+            loaded.set_result(self.context.with_room(self._load))
+            self._handle = loaded
+        return self._handle.result()
+
+    def _load(self) -> int:
+        module = self.context.call("cuModuleLoadData", self._image)
         weakref.finalize(self, _unload, self.context, module).atexit = False
-        function = self.context.call("cuModuleGetFunction", module, name.encode())
+        function = self.context.call("cuModuleGetFunction", module, self._name)
         if self.shared_bytes > _DEFAULT_SHARED_BYTES:
             limit = driver.constant("CUfunction_attribute", "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")
             self.context.call("cuFuncSetAttribute", function, limit, self.shared_bytes)
@@ -76,7 +85,7 @@ class Function:
         if self.cooperates:
             config.attributes, config.attribute_count = ctypes.addressof(_COOPERATIVE), 1
         launch = driver.bare("cuLaunchKernelEx")
-        args = (ctypes.byref(config), ctypes.c_void_p(self._handle.result()), pointers, None)
+        args = (ctypes.byref(config), ctypes.c_void_p(self.handle()), pointers, None)
 
         def issue(addresses: list[int], stream: int, loaded: Function = self) -> None:
             words[:count] = addresses

@@ -11,8 +11,6 @@ from ferrule.engines.cuda.context import DISABLE_TIMING, Context
 from ferrule.engines.gpu.queue import Mark
 from ferrule.errors import Error
 
-_NOT_READY = 600
-
 
 class CudaMark(Mark):
     def __init__(self, context: Context) -> None:
@@ -29,7 +27,7 @@ class CudaMark(Mark):
             try:
                 driver.call("cuEventQuery", self._event)
             except driver.DriverError as error:
-                if error.code != _NOT_READY:
+                if error.code != driver.NOT_READY:
                     raise
                 return False
         return True

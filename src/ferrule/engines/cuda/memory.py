@@ -41,7 +41,7 @@ class Lent:
 
     def __del__(self, exiting: Any = sys.is_finalizing) -> None:
         if not (exiting() or self.context.owner.is_lost):
-            self.context.wait() if self.on_own_stream else self.context.call("cuCtxSynchronize")
+            self.context.wait() if self.on_own_stream else self.context.retire(self.keeper)
 
 
 class Pool:
@@ -120,6 +120,7 @@ class Pool:
 
     def release(self) -> None:
         self._scratch = None
+        self.context.retire()
         self._empty_lists()
         self.context.wait()
         self.context.call("cuMemPoolTrimTo", self.handle, 0)

@@ -23,13 +23,15 @@ TARGETS = (75, 80, 86, 89, 90)
 OLDEST = TARGETS[0]
 VERSION = llvmlite.__version__
 _TRIPLE = "nvptx64-nvidia-cuda"
+#: The first in which a kernel's parameters may take more than about 4 KB.
+_ISA = "+ptx81"
 
 
 @functools.cache
 def _machine(capability: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_TRIPLE).create_target_machine(f"sm_{capability}", "+ptx80", opt=2)
+    return llvm.Target.from_triple(_TRIPLE).create_target_machine(f"sm_{capability}", _ISA, opt=2)
 
 
 def to_ptx(kernel: Verified, capability: int) -> str:

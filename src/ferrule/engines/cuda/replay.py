@@ -12,7 +12,7 @@ from ferrule.engines.cuda import driver
 from ferrule.engines.cuda.context import Context
 from ferrule.engines.cuda.launches import retry
 from ferrule.engines.gpu.queue import Memory, Run, Script
-from ferrule.errors import InternalError
+from ferrule.errors import InternalError, OutOfMemoryError
 
 if TYPE_CHECKING:
     from ferrule.engines.cuda.queue import CudaQueue
@@ -38,6 +38,7 @@ class Player:
         self.graphs: dict[tuple[int, ...], _Graph | int] = {}
 
     def __call__(self, given: list[Memory]) -> None:
+        self.queue.check_usable()  # a launch goes straight to the driver, which a forked process must not enter
         addresses = [memory.address for memory in given]
         with self.queue.lock:
             if self.scratch:
@@ -66,11 +67,16 @@ class Player:
 
     def try_capture(self, addresses: list[int]) -> _Graph | int:
         """Any thread that waits for the whole context spoils a capture. Nothing has run by then."""
+        context = self.queue.context
+        context.is_capturing = True
         try:
             return self.capture(addresses)
-        except InternalError:
+        except (InternalError, OutOfMemoryError):
             self.captures = False
             return 0
+        finally:
+            context.is_capturing = False
+            context.retire()
 
     def capture(self, addresses: list[int]) -> _Graph:
         """On a stream apart, since a garbage collection may free memory on the real one meanwhile."""
@@ -82,8 +88,10 @@ class Player:
                 self.issue_all(addresses, stream)
             finally:
                 template = driver.call("cuStreamEndCapture", stream)
-            handle = driver.call("cuGraphInstantiate", template, 0)
-            driver.call("cuGraphDestroy", template)
+            try:
+                handle = driver.call("cuGraphInstantiate", template, 0)
+            finally:
+                driver.call("cuGraphDestroy", template)
         return _Graph(context, handle)
 
 

@@ -29,7 +29,7 @@ class Solver:
     def __init__(self, queue: CudaQueue) -> None:
         self.queue = queue
         self.handle, self.parameters = ctypes.c_void_p(), ctypes.c_void_p()
-        self.call("Create", ctypes.byref(self.handle))
+        queue.context.with_room(lambda: self.call("Create", ctypes.byref(self.handle)))
         self.call("CreateParams", ctypes.byref(self.parameters))
         self.call("SetStream", self.handle, ctypes.c_void_p(queue.context.stream))
 
@@ -102,7 +102,7 @@ class Fourier:
         """Unscaled, over at most three axes, which come last. One to real numbers spoils its source."""
         kind, letters = _TRANSFORMS[str(dtypes[0].token), str(dtypes[1].token)]
         with self.queue.lock:
-            plan, size = self.plan(lengths, batch, kind)
+            plan, size = self.queue.context.with_room(lambda: self.plan(lengths, batch, kind))
             space = self.queue.allocate(size)
             self.call("SetWorkArea", plan, ctypes.c_void_p(space.address))
             self.call(f"Exec{letters}", plan, source, target, *[sign] * (dtypes[0] is dtypes[1]))

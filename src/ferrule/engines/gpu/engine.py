@@ -60,7 +60,11 @@ class GpuEngine(Engine):
                 raise error
 
     def memory_stats(self) -> dict[str, int]:
+        """A lost device holds nothing, and mustn't keep the process from managing its other caches."""
+        if self.queue.is_lost:
+            return dict.fromkeys(("bytes", "limit", "hits", "misses"), 0)
         return self.queue.memory_stats()
 
     def release_memory(self) -> None:
-        self.queue.release_memory()
+        if not self.queue.is_lost:
+            self.queue.release_memory()
