@@ -76,6 +76,16 @@ def test_eight_threads_meet_the_compiler_and_the_families_at_once():
     assert processes.run(script) == [4, 4, 4, 2, 8, 4, 4, 6]
 
 
+def test_a_container_that_is_imported_after_the_first_trace_is_taken_apart():
+    script = """
+        f = fr.jit(lambda q: q @ fr.ones(32, dtype=fr.float32))
+        f(np.ones((1, 32), "f4"))
+        sums = [f(fr.quantize(np.full((1, 32), 127 * n, "f4"), "q8_0")).item() for n in (1, 2)]
+        report([sums, f.stats.compilations])
+    """
+    assert processes.run(script) == [[32 * 127, 64 * 127], 2]
+
+
 def test_a_saved_program_brings_the_families_that_it_names(tmp_path):
     def fn(x):
         return fr.linalg.det(x) + fr.sum(fr.real(fr.fft.fft(x))) + fr.sum(fr.special.expit(x * 0))

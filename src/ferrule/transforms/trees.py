@@ -12,30 +12,29 @@ import numpy as np
 
 from ferrule.array.core import Array
 from ferrule.dtypes.vocabulary import USER_DEFINED
+from ferrule.engines.devices import compiler_lock
 from ferrule.errors import ArgumentError
 from ferrule.graph.literal import Literal
 
 _NAMESPACE = "ferrule"
-_CONTAINERS: list[tuple[Any, Any, Any]] = []
 
 
 @functools.cache
 def _optree() -> tuple[Any, Any]:
-    import optree
+    with compiler_lock:
+        import optree
 
     # A function can see the order of a dict's keys, so that order is part of the structure. The setting
     # is for our namespace alone, and lasts as long as its context is kept.
     ordered = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
     ordered.__enter__()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(ordered))  # dropped at exit, it could outlive optree
-    for container in _CONTAINERS:
-        optree.register_pytree_node(*container, namespace=_NAMESPACE)
     return optree, ordered
 
 
 def register(kind: type, take_apart: Callable[[Any], Any], rebuild: Callable[[Any, Any], Any]) -> None:
-    """Make a class of Ferrule's a container, in optree's terms. It must be done as the package is imported."""
-    _CONTAINERS.append((kind, take_apart, rebuild))
+    """Make a class of Ferrule's a container, in optree's terms."""
+    _optree()[0].register_pytree_node(kind, take_apart, rebuild, namespace=_NAMESPACE)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Any]:
