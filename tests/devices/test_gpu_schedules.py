@@ -4,6 +4,7 @@ The machines are told that a few threads fill them, so that small arrays meet th
 """
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from test_random_programs import REFUSALS, assert_agree, on_numpy, unless_a_size
 
 import ferrule as fr
 from ferrule.engines.cuda.ptx import MACHINE
+from ferrule.engines.gpu.recording import record
+from ferrule.engines.gpu.steps import Loaded
 from ferrule.schedule import gpu
 from ferrule.schedule.plan import Gemm, walk
 
@@ -63,3 +66,13 @@ def test_only_large_products_go_to_the_library():
         return any(isinstance(step, Gemm) for step in walk(plan.steps))
 
     assert calls_library(512) and not calls_library(4)
+
+
+@pytest.mark.parametrize(("step", "batches", "starts"), [(1, [3], [0]), (-1, [1, 1, 1], [2, 1, 0])])
+def test_the_library_is_given_no_batch_that_runs_backwards(step, batches, starts):
+    a, b = (fr.placeholder(name, (3, 128, 128), fr.float32) for name in "ab")
+    plan = gpu.plan(fr.compile(a[::step] @ b)._graph, MACHINE)
+    queue = SimpleNamespace(device="cuda", player=lambda script, _: [command for command, _ in script])
+    commands = record(Loaded(plan, {}, 0), queue, {}).play
+    assert [command.batch for command in commands] == batches
+    assert [command.matrices[0].offset // 128**2 for command in commands] == starts

@@ -34,6 +34,7 @@ from ferrule.schedule.plan import (
     Step,
     Steps,
 )
+from ferrule.schedule.terms import loop_variables
 from ferrule.shapes import Dim, Symbol, Values, evaluate, evaluate_size
 
 
@@ -143,10 +144,15 @@ class Walk:
         moved, spare = self.slots.pop(source), self.slots.pop(target, None)
         self.slots.update({source: spare, target: moved} if spare else {target: moved})
 
+    def ascends(self, offset: Dim, loop: Symbol) -> bool:
+        """In even steps. cuBLAS doesn't say that it takes a batch that runs backwards."""
+        step = stride(offset, loop)
+        return step is not None and not loop_variables([step]) and self.value(step) >= 0
+
     def multiply(self, step: Gemm) -> None:
         """The longest batch loop is left to the library."""
         sizes, counts = tuple(map(self.value, step.sizes)), {v: self.value(extent(v)) for v in step.batch}
-        strided = (v for v in step.batch if all(stride(m.offset, v) is not None for m in step.matrices))
+        strided = (v for v in step.batch if all(self.ascends(m.offset, v) for m in step.matrices))
         inner = max(strided, key=counts.__getitem__, default=None)
         batch, operands = counts.pop(inner) if inner else 1, self.plan.buffers[step.buffers[0]].dtype
         for index in itertools.product(*map(range, counts.values())) if batch and all(sizes) else ():
