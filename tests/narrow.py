@@ -35,6 +35,19 @@ def both_ways(function, *args):
     return [function(*arrays), fr.jit(function)(*arrays)]
 
 
+def assert_gives(function, args, wanted, zeros=True):
+    """Eagerly and compiled. Packed results leave as `float32`: packing is slow to compile, and has its own tests."""
+
+    def unpacked(*arrays):
+        results = function(*arrays)
+        assert [x.dtype.numpy for x in results] == [want.dtype for want in wanted]
+        return [x.astype(fr.float32) if x.dtype in PACKED else x for x in results]
+
+    for results in both_ways(unpacked, *args):
+        for got, want in zip(results, wanted, strict=True):
+            assert_same(got, converted(want, got.dtype), zeros)
+
+
 def assert_same(got, want, zeros=True):
     """Equal bit for bit, but for which NaN it is, and without `zeros`, which zero."""
     got = np.asarray(got)

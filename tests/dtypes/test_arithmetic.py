@@ -3,7 +3,17 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from narrow import FLOATS, INTEGERS, SIGNED_FLOATS, assert_same, both_ways, converted, every, wide
+from narrow import (
+    FLOATS,
+    INTEGERS,
+    SIGNED_FLOATS,
+    assert_gives,
+    assert_same,
+    both_ways,
+    converted,
+    every,
+    wide,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule as fr
@@ -26,10 +36,8 @@ def test_float_arithmetic_is_that_of_ml_dtypes(dtype):
     a, b = pairs(dtype)
     with np.errstate(all="ignore"):
         wanted = arithmetic(np, a, b)
-    for results in both_ways(lambda a, b: arithmetic(fr, a, b), a, b):
-        for got, want in zip(results, wanted, strict=True):
-            # Without a NaN of its own, a format has a zero whose sign comes from the processor's NaN.
-            assert_same(got, want, zeros=dtype._format.has_nan)
+    # Without a NaN of its own, a format has a zero whose sign comes from the processor's NaN.
+    assert_gives(lambda a, b: arithmetic(fr, a, b), (a, b), wanted, zeros=dtype._format.has_nan)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
@@ -40,9 +48,7 @@ def test_integer_arithmetic_wraps(dtype):
     a, b = pairs(dtype)
     with np.errstate(all="ignore"):
         wanted = arithmetic(np, a.astype(np.int64), b.astype(np.int64))
-    for results in both_ways(lambda a, b: arithmetic(fr, a, b), a, b):
-        for got, want in zip(results, wanted, strict=True):
-            assert_same(got, converted(want, dtype))
+    assert_gives(lambda a, b: arithmetic(fr, a, b), (a, b), [converted(want, dtype) for want in wanted])
 
 
 @pytest.mark.parametrize("dtype", [fr.bfloat16, fr.float8_e4m3fn, fr.float4_e2m1fn], ids=str)
@@ -119,11 +125,9 @@ def test_elements_move_as_they_do_in_numpy(dtype):
         return y, *chosen, xp.concatenate([x, y], axis=1), xp.tile(x[1], 3), x.max(0), x.argmin(1)
 
     x, at = converted(np.random.default_rng(0).integers(-7, 8, (5, 7)), dtype), np.array([4, 0, 2])
-    wanted = moves(np, wide(x), at)
-    for *results, ordered in both_ways(lambda x, at: (*moves(fr, x, at), fr.sort(x)), x, at):
-        assert_same(ordered, converted(np.sort(wide(x)), dtype))
-        for got, want in zip(results, wanted, strict=True):
-            assert_same(got, converted(want, dtype) if want.dtype.kind == "f" else want)
+    wanted = (*moves(np, wide(x), at), np.sort(wide(x)))
+    wanted = [converted(want, dtype) if want.dtype.kind == "f" else want for want in wanted]
+    assert_gives(lambda x, at: (*moves(fr, x, at), fr.sort(x)), (x, at), wanted)
 
 
 @pytest.mark.parametrize("dtype", [fr.bfloat16, fr.float8_e4m3fn, fr.float4_e2m1fn], ids=str)

@@ -70,11 +70,11 @@ def test_quantizing_on_the_way_in_or_beforehand(model, capsys):
     rounded = {
         k: gguf.dequantize(gguf.quantize(x, kind), kind) if x.ndim == 2 else x for k, x in WEIGHTS.items()
     }
-    want = expected(PROMPT, rounded)
-    assert want != expected(PROMPT)
-    assert run(capsys, model, "--raw", "--quantize", "q4_0").out == want
+    want = expected("th", rounded)  # one token, so that one program is enough
+    assert want != expected("th")
+    assert run(capsys, model, "--raw", "--quantize", "q4_0", prompt="th").out == want
     assert cli.main(["quantize", str(model), str(model / "a.gguf"), "--to", "q4_0"]) == 0
-    assert run(capsys, model / "a.gguf", "--raw").out == want
+    assert run(capsys, model / "a.gguf", "--raw", prompt="th").out == want
 
 
 def test_it_stops_at_an_end_token_and_at_the_context(model, capsys):

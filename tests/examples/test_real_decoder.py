@@ -9,6 +9,7 @@ from encoder import SENTENCES
 from generate import DEFAULT_MODEL, continuation, encode, quantized, read_model, read_tokenizer
 from llama import Decoder, Llama
 from pretrained import find_model
+from threadpoolctl import threadpool_limits
 from tiny_llama import write_model
 
 import ferrule as fr
@@ -33,7 +34,8 @@ def their_logits(folder):
 def our_logits(model, tokens):
     """Without `jit`."""
     cache = Decoder(model).cache
-    return np.asarray(model.logits(model.states(fr.asarray(tokens), cache, 0)[0]))
+    with threadpool_limits(1, "blas"):  # its idle threads would spin through every quantized product
+        return np.asarray(model.logits(model.states(fr.asarray(tokens), cache, 0)[0]))
 
 
 def perplexity(logits, tokens):
