@@ -65,6 +65,25 @@ def test_on_the_cpu(fn):
     assert "attention" in names(plan_of(fixed.compile(*args))) and general.stats.compilations == 1
 
 
+def test_the_layer_gives_zeros_where_a_query_sees_nothing():
+    def layer(q, k, v, bias):
+        return fr.nn.scaled_dot_product_attention(q, k, v, bias > 0, is_causal=True)
+
+    compiled = fr.jit(layer, shapes=SHAPES)
+    for sizes in ((40, 30), (3, 0)):
+        args = arguments(*sizes)
+        args[3][:5] = -1
+        got = np.asarray(compiled(*args))
+        np.testing.assert_allclose(got, layer(*args), 0, 1e-5)
+        assert not got[:, :3].any()
+    assert "attention" in names(plan_of(compiled.compile(*args)))
+
+
+def test_a_sum_over_no_keys_is_zero():
+    compiled = fr.jit(lambda q, k, v, bias: fr.nn.softmax(q @ k.mT) @ v, shapes=SHAPES)
+    np.testing.assert_array_equal(compiled(*arguments(3, 0)), np.zeros((2, 3, 12)))
+
+
 def test_values_that_are_not_finite():
     q, _, v, _ = args = arguments(20, 13)
     q[0, 3], v[1, -1, 2] = np.nan, np.inf

@@ -5,14 +5,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from ferrule.dtypes import DType
 from ferrule.dtypes.promotion import real_part
 from ferrule.graph import Graph, Node, Primitive, elementwise, reductions, sources, views
 from ferrule.graph.views import flat_offset
+from ferrule.ir.builder import Value
 from ferrule.schedule.access import Element, Scope, access, new_loops
 from ferrule.schedule.cost import count_consumers
 from ferrule.schedule.custom import lowers
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 _CHEAP = 2
 
 attention = Primitive("attention")
+
+#: The rows that give zeros, as the program is written, and not 0 / 0.
+Spared: TypeAlias = Literal["no keys", "no weight"] | None
 
 
 class Sizes(NamedTuple):
@@ -44,6 +49,7 @@ class _Match(NamedTuple):
     scores: Node
     values: Node
     leaves: tuple[Node, ...]
+    spared: Spared
 
 
 class Attention(NamedTuple):
@@ -61,12 +67,18 @@ class Attention(NamedTuple):
     #: It stands for `query @ key` within the score.
     dot: Term
     score: Term
+    spared: Spared
 
     @property
     def score_terms(self) -> list[Term]:
         return [
             term for term in dependencies([self.score], lambda term: term is self.dot) if term is not self.dot
         ]
+
+    def divisor(self, total: Value, keys: Value) -> Value:
+        if self.spared is None:
+            return total
+        return (total if self.spared == "no weight" else keys).eq(0).select(1, total)
 
     def output(self, value: Term) -> Output:
         return Output(self.nest.outputs[0].buffer, self.nest.outputs[0].offset, (value,))
@@ -104,52 +116,81 @@ def _sizes(match: _Match) -> Sizes | None:
 
 
 def _match(node: Node, consumers: Counter[Node]) -> _Match | None:
-    if node.primitive is not reductions.matmul or (found := _softmax(node.args[0])) is None:
+    if (found := _weighted_sum(node)) is None:
         return None
-    scores, inner = found
+    scores, values, inner, spared = found
     path = _paths_to_product(scores)
     products = [member for member in path if member.primitive is reductions.matmul]
     region = {node, *inner, *path}
     uses = Counter(arg for member in region for arg in set(member.args))
-    if (
-        len(products) != 1
-        or products[0].dtype is not node.dtype
-        or any(uses[x] != consumers[x] for x in region - {node})
-    ):
+    is_closed = all(uses[member] == consumers[member] for member in region - {node})
+    if len(products) != 1 or products[0].dtype is not node.dtype or not is_closed:
         return None
     leaves: dict[Node, None] = {}
-    for operand in (*products[0].args, node.args[1]):
+    for operand in (*products[0].args, values):
         _gather(operand, leaves, computes=False)
     for member in (member for member in path if member is not products[0]):
         for arg in (arg for arg in member.args if arg not in path):
             _gather(arg, leaves, computes=True)
-    return None if region & {*leaves} else _Match(products[0], scores, node.args[1], tuple(leaves))
+    return None if region & {*leaves} else _Match(products[0], scores, values, tuple(leaves), spared)
 
 
-def _softmax(weights: Node) -> tuple[Node, list[Node]] | None:
-    """What `weights` are the softmax of, along the last axis, and the nodes from there to them."""
-    if weights.primitive is not elementwise.divide or weights.args[0].primitive is not elementwise.exp:
+def _weighted_sum(node: Node) -> tuple[Node, Node, list[Node], Spared] | None:
+    """The scores and the values, if `node` weighs one by the softmax of the other, and the nodes in between.
+
+    The division by the weights' total may come before the product or after it.
+    """
+    order = [node.primitive, *(arg.primitive for arg in node.args[:1])]
+    is_early = order == [reductions.matmul, elementwise.divide]
+    if not (is_early or order == [elementwise.divide, reductions.matmul]):
         return None
-    powers, totals = weights.args
-    if (shifted := powers.args[0]).primitive is not elementwise.subtract:
+    product, quotient = (node, node.args[0]) if is_early else (node.args[0], node)
+    powers = node.args[0].args[0]
+    if powers.primitive is not elementwise.exp or powers.args[0].primitive is not elementwise.subtract:
         return None
-    scores, tops = shifted.args
-    summing, topping = _of_rows(totals, powers, "add"), _of_rows(tops, scores, "maximum")
-    return (scores, [weights, powers, shifted, *summing, *topping]) if summing and topping else None
+    scores, tops = powers.args[0].args
+    summing = _of_rows(quotient.args[1], powers, "add", (0, 1))
+    topping = _of_rows(tops, scores, "maximum", (-math.inf, 0))
+    if not (summing and topping):
+        return None
+    is_guarded = all(any(x.primitive is elementwise.where for x in nodes) for nodes in (summing, topping))
+    spared: Spared = "no weight" if is_guarded else "no keys" if is_early else None
+    return scores, product.args[1], [node.args[0], powers, powers.args[0], *summing, *topping], spared
 
 
-def _of_rows(node: Node, rows: Node, combine: str) -> list[Node]:
-    """If `node` repeats a reduction of each of the `rows` along that row, the nodes that do it."""
-    _, index = new_loops(rows.shape, 0)
+def _of_rows(node: Node, rows: Node, combine: str, guard: tuple[float, float]) -> list[Node]:
+    """If `node` repeats a reduction of each of the `rows` along that row, the nodes that do it.
+
+    On the way, the first value of `guard` may be replaced by the second.
+    """
+    _, index = new_loops(node.shape, 0)
     nodes, at = [node], index
-    while isinstance(view := node.primitive, views.View):
-        node, at = node.args[0], view.source_index(node, at)
+    while True:
+        if isinstance(view := node.primitive, views.View):
+            node, at = node.args[0], view.source_index(node, at)
+        elif _replaces(node, *guard):
+            nodes.append(node.args[0])
+            node = node.args[2]
+        else:
+            break
         nodes.append(node)
     reduces = isinstance(node.primitive, reductions.Reduction) and node.primitive.combine.name == combine
-    along_rows = (
-        reduces and node.args[0] is rows and node.attrs["axes"] == (len(index) - 1,) and at == index[:-1]
-    )
-    return nodes if along_rows else []
+    along_rows = reduces and node.args[0] is rows and node.attrs["axes"] == (len(index) - 1,)
+    return nodes if along_rows and at == index[:-1] else []
+
+
+def _replaces(node: Node, old: float, new: float) -> bool:
+    """Whether `node` is `where(x == old, new, x)`."""
+    if node.primitive is not elementwise.where or node.args[0].primitive is not elementwise.equal:
+        return False
+    (x, compared), (_, then, otherwise) = node.args[0].args, node.args
+    return x is otherwise and (_number(compared), _number(then)) == (old, new)
+
+
+def _number(node: Node) -> object:
+    while isinstance(node.primitive, views.View):
+        node = node.args[0]
+    return node.attrs["value"].data[()] if node.primitive is sources.constant and not node.shape else None
 
 
 def _is_pointwise(node: Node) -> bool:
@@ -207,6 +248,8 @@ def _steps(planner: Planner, node: Node, operands: Sequence[int], results: Seque
     arrays = [*builder.buffers]
     output = Output(len(arrays), flat_offset((*batch, i, e), node.shape), (query, key, value, score))
     nest = Nest(loops, (output,), (*(real_part(array.dtype) for array in arrays), node.dtype))
-    work = planner.policy.attend(Attention(nest, loops[:-4], i, j, d, e, query, key, value, dot, score))
+    work = planner.policy.attend(
+        Attention(nest, loops[:-4], i, j, d, e, query, key, value, dot, score, match.spared)
+    )
     buffers = [*(operands[match.leaves.index(array)] for array in arrays), *results]
     planner.steps.append(work.bind(dict(enumerate(buffers)), {}))

@@ -34,7 +34,7 @@ class Policy:
 
     def attend(self, form: Attention) -> Launch:
         """The layers of a model share a kernel."""
-        if (key := form.nest.key()) not in self._attention:
+        if (key := (form.nest.key(), form.spared)) not in self._attention:
             self._attention[key] = self.lower_attention(form)
         return self._attention[key]
 

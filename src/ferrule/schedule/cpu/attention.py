@@ -58,7 +58,7 @@ class _Kernel:
             softmax.total.assign(softmax.total + self.exponentiate(count, shift))
             self.mix(own, first, count, scale)
         with builder.when(exists):
-            self.finish(own, softmax.total)
+            self.finish(own, form.divisor(softmax.total, keys))
         work = product(counts) * self.lanes * extent(form.column) * (self.depth + self.width)
         return writer.finish("attention", product(counts), work)
 

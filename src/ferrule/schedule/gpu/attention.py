@@ -241,5 +241,6 @@ class _Kernel:
         totals = self.over_team(reductions.sum_, [softmax.total for softmax in softmaxes])
         for row, total, parts in zip(rows, totals, sums, strict=True):
             points = [row.moved(form.width, start + k, real) for start, real in starts for k in range(RUN)]
-            self.points.give(result, points, [part / total for part in parts])
+            divisor = form.divisor(total, self.dim(extent(form.column)))
+            self.points.give(result, points, [part / divisor for part in parts])
             self.points.store(form.output(result), points)
