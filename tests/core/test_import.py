@@ -20,6 +20,7 @@ DEFERRED = [
     "random",
     "schedule",
     "special",
+    "engines.cache",
     "engines.cpu",
     "engines.cuda",
     "engines.gpu",

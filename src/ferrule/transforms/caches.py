@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections import defaultdict
-from typing import Any
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, Any
 
-from ferrule.engines import cache
-from ferrule.engines.devices import started
+from ferrule.engines.devices import compiler_lock, started
 from ferrule.errors.sites import public
 from ferrule.options import Options
+
+if TYPE_CHECKING:
+    from ferrule.engines.cache import DiskCache
 
 
 @public
@@ -19,13 +21,19 @@ def cache_stats() -> dict[str, dict[str, int]]:
 
     What a package such as `einsum` remembers in memory is under its name, and is counted in `entries`.
     """
-    disk = cache.DiskCache(Options.from_environment())
+    disk, counted = _disk()
     sizes = [stat.st_size for _, stat in disk.entries()]
-    counts = {name: cache.counts[name] for name in ("hits", "misses", "damaged")}
+    counts = {name: counted[name] for name in ("hits", "misses", "damaged")}
     pools = {str(device): engine.memory_stats() for device, engine in started.items()}
     memory = {package: _summed(functions) for package, functions in sorted(_remembering().items())}
     on_disk = {"entries": len(sizes), "bytes": sum(sizes), "limit": disk.limit, **counts}
     return {"disk": on_disk, **pools, **memory}
+
+
+def _disk() -> tuple[DiskCache, Counter[str]]:
+    with compiler_lock:
+        from ferrule.engines.cache import DiskCache, counts
+    return DiskCache(Options.from_environment()), counts
 
 
 def _remembering() -> dict[str, set[Any]]:
@@ -48,6 +56,6 @@ def clear_caches() -> None:
     """Delete the compiled code on disk, forget plans, and give pooled buffers back to the system."""
     for function in set().union(*_remembering().values()):
         function.cache_clear()
-    cache.DiskCache(Options.from_environment()).shrink(0)
+    _disk()[0].shrink(0)
     for engine in started.values():
         engine.release_memory()
