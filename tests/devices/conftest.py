@@ -12,7 +12,7 @@ def present(name):
     try:
         return as_device(name)
     except fr.errors.NoDeviceError as error:
-        pytest.skip(f"no {name} device: {error.message}")
+        pytest.skip(f"needs {'an NVIDIA GPU' if name == 'cuda' else 'a WebGPU adapter'}: {error.message}")
 
 
 @pytest.fixture(params=["webgpu", "cuda"])

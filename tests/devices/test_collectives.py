@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from distributed.launcher import mpiexec
+from launcher import mpiexec
 
 SCRIPT = Path(__file__).parents[1] / "distributed/on_every_rank.py"
 

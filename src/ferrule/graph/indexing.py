@@ -249,7 +249,7 @@ check_exponent = CheckSign(
 )
 check_count = CheckSign(
     "check_count",
-    "a count of repeats, or a bin, can't be {}",
+    "a count of repeats, or a bin, can't be negative, and one is {}",
     "use integers of 0 or more, with a sum that fits in int64",
 )
 gather = Gather("gather")

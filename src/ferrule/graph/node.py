@@ -282,7 +282,7 @@ def _within_limits(kind: ArrayType) -> ArrayType:
     if len(kind.shape) > _MAX_RANK:
         message = f"an array would have {len(kind.shape)} axes, and {_MAX_RANK} is the most"
         raise RankError(message, expected=_MAX_RANK, actual=len(kind.shape), fix="merge some axes")
-    if math.prod(size for size in kind.shape if type(size) is int) * kind.dtype.itemsize >> 63:
+    if math.prod(size for size in kind.shape if type(size) is int) * kind.dtype.itemsize >= 1 << 63:
         raise OutOfMemoryError(f"{kind} would need more than 2**63 bytes", fix="use smaller arrays")
     return kind
 
